@@ -1,0 +1,121 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol/vocabulary.hpp"
+
+namespace baton::job {
+
+using Duration = std::chrono::milliseconds;
+using Bytes = std::uint64_t;
+
+struct Model {
+  /// An absolute folder, or a hub id.
+  std::string path;
+  std::string dtype;
+  /// JSON text, "null" included. Absent means as in the model's config.json.
+  std::optional<std::string> quantization_config;
+};
+
+struct Data {
+  std::filesystem::path path;
+  std::string prompt_key;
+  std::optional<std::string> label_key;
+  bool chat;
+  bool shuffle;
+};
+
+struct Reward {
+  /// "/absolute/file.py:name".
+  std::string function;
+  Duration timeout;
+};
+
+struct Rollout {
+  int prompts;
+  int samples_per_prompt;
+  int max_new_tokens;
+  double temperature;
+  double top_p;
+  Duration timeout;
+};
+
+struct Schedule {
+  int steps;
+};
+
+enum class DeviceKind { automatic, cpu, cuda };
+enum class Offload { automatic, always };
+
+struct Cluster {
+  int devices;
+  DeviceKind device;
+  Offload offload;
+  /// Each device's budget. Absent means all that the device has.
+  std::optional<Bytes> memory;
+  Duration startup_timeout;
+};
+
+struct Grpo {
+  std::string optimizer;
+  double learning_rate;
+  double beta1;
+  double beta2;
+  double epsilon;
+  double weight_decay;
+  double max_grad_norm;
+  double clip_range;
+  std::optional<int> micro_batch_size;
+  std::optional<int> accumulation;
+  bool activation_checkpointing;
+  double kl_coefficient;
+  std::optional<std::string> reference_model;
+};
+
+struct Trainer {
+  /// Empty for the built-in trainer, which `grpo` then configures.
+  std::vector<std::string> command;
+  std::filesystem::path working_directory;
+  Grpo grpo;
+  Duration timeout;
+  double logprob_alarm;
+};
+
+struct Engine {
+  /// "auto", "canonical", "transposed" or "blocked".
+  std::string moe_layout;
+  int max_batch;
+};
+
+struct Update {
+  Duration timeout;
+  bool digest;
+  bool probe;
+  /// Absent means the value calibrated for the model's dtype.
+  std::optional<double> probe_tolerance;
+  /// Absent means the size tuned for the kind of device.
+  std::optional<Bytes> bucket_size;
+};
+
+struct Job {
+  std::filesystem::path run_dir;
+  std::uint64_t seed;
+  Model model;
+  Data data;
+  Reward reward;
+  Rollout rollout;
+  Schedule schedule;
+  Cluster cluster;
+  Trainer trainer;
+  Engine engine;
+  Update update;
+  std::vector<protocol::Fault> faults;
+};
+
+}  // namespace baton::job

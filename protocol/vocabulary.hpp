@@ -1,0 +1,39 @@
+#pragma once
+
+#include <boost/describe/enum.hpp>
+#include <boost/describe/enum_to_string.hpp>
+#include <cstdint>
+
+namespace baton::protocol {
+
+/// Step n trains on rollouts and publishes version n.
+enum class Version : std::int32_t {};
+
+constexpr std::int32_t format_as(Version version) { return static_cast<std::int32_t>(version); }
+constexpr Version next(Version version) { return Version{format_as(version) + 1}; }
+
+BOOST_DEFINE_ENUM_CLASS(Phase, pause, flush, restore, copy, finalize, verify, continue_generation, sleep,
+                        wake)
+BOOST_DEFINE_ENUM_CLASS(PhaseStatus, ok, failed, skipped)
+BOOST_DEFINE_ENUM_CLASS(FaultAction, fail, crash, hang, corrupt, drop, delay)
+BOOST_DEFINE_ENUM_CLASS(PeerRole, task, worker, engine, trainer)
+
+/// The parts of a process's memory that sleep. Engines have the first two, trainers the first and last.
+BOOST_DEFINE_ENUM_CLASS(Tag, weights, kv_cache, optimizer)
+
+template <class Enum>
+const char* name_of(Enum value) {
+  return boost::describe::enum_to_string(value, "unknown");
+}
+
+/// A rehearsed fault. It fires once, when the worker reaches the phase for the version.
+struct Fault {
+  Phase at;
+  int worker;
+  Version version;
+  FaultAction action;
+  /// How long a `delay` lasts.
+  double seconds = 0;
+};
+
+}  // namespace baton::protocol

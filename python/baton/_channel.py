@@ -1,0 +1,131 @@
+"""One process's connection to the coordinator or to its worker."""
+
+import logging
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import zmq
+
+from baton._messages import Error, ErrorCode, Message
+from baton._wire import Envelope, MalformedMessageError, decode, encode, type_name
+
+_REMEMBERED_REPLIES = 16
+_LINGER_MS = 1000
+
+_log = logging.getLogger(__name__)
+
+
+class RequestError(Exception):
+    """Raised by a handler to answer with an error. `key` names the job key that is to blame."""
+
+    def __init__(self, code: ErrorCode, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.reply = Error(code, message, key)
+
+
+@dataclass(frozen=True)
+class Request:
+    id: int
+    body: Message
+
+
+# Returns the reply, or None if it will call Channel.reply later.
+Handler = Callable[[Request], Message | None]
+
+
+def unexpected(request: Request) -> RequestError:
+    return RequestError("refused", f"this process does not serve '{type_name(type(request.body))}'")
+
+
+class Channel:
+    """Sends requests, and serves the peer's requests once each while it is polled."""
+
+    def __init__(self, endpoint: str, handler: Handler) -> None:
+        self._handler = handler
+        self._incarnation = secrets.token_hex(8)
+        self._peer_incarnation: str | None = None
+        self._last_sent = 0
+        self._last_served = 0
+        self._awaited: dict[int, Message | None] = {}
+        self._serving: set[int] = set()
+        self._replies: OrderedDict[int, list[bytes]] = OrderedDict()
+        self._socket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket.linger = _LINGER_MS
+        self._socket.connect(endpoint)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def call(self, body: Message, also_serve: Sequence["Channel"] = ()) -> Message:
+        """The peer holds the deadline: it answers with an error or ends this process."""
+        self._last_sent += 1
+        request_id = self._last_sent
+        self._awaited[request_id] = None
+        self._socket.send_multipart(encode(Envelope(self._incarnation, body, id=request_id)))
+        channels = {channel._socket: channel for channel in (self, *also_serve)}
+        poller = zmq.Poller()
+        for socket in channels:
+            poller.register(socket, zmq.POLLIN)
+        while (reply := self._awaited[request_id]) is None:
+            for socket, _ in poller.poll():
+                channels[socket]._receive()
+        del self._awaited[request_id]
+        return reply
+
+    def poll(self, wait: bool) -> None:
+        """Serves all that has arrived. With `wait`, blocks until something has."""
+        if wait:
+            self._receive()
+        while self._socket.poll(0):
+            self._receive()
+
+    def reply(self, request_id: int, body: Message) -> None:
+        frames = encode(Envelope(self._incarnation, body, reply_to=request_id))
+        self._serving.discard(request_id)
+        self._replies[request_id] = frames
+        if len(self._replies) > _REMEMBERED_REPLIES:
+            self._replies.popitem(last=False)
+        self._socket.send_multipart(frames)
+
+    def _receive(self) -> None:
+        try:
+            envelope = decode(self._socket.recv_multipart())
+        except MalformedMessageError as error:
+            self._send_error(error.request_id, Error("malformed", str(error)))
+            return
+        self._peer_incarnation = self._peer_incarnation or envelope.incarnation
+        if envelope.incarnation != self._peer_incarnation:
+            return
+        if envelope.id is not None:
+            self._serve(Request(envelope.id, envelope.body))
+        elif envelope.reply_to in self._awaited:
+            self._awaited[envelope.reply_to] = envelope.body
+        elif isinstance(envelope.body, Error):
+            _log.error("the peer rejected a message: %s", envelope.body.message)
+
+    def _serve(self, request: Request) -> None:
+        if request.id <= self._last_served:
+            self._answer_again(request.id)
+            return
+        self._last_served = request.id
+        self._serving.add(request.id)
+        try:
+            reply = self._handler(request)
+        except RequestError as error:
+            reply = error.reply
+        except Exception as error:
+            _log.exception("%s failed", type_name(type(request.body)))
+            reply = Error("failed", f"{type(error).__name__}: {error}")
+        if reply is not None:
+            self.reply(request.id, reply)
+
+    def _answer_again(self, request_id: int) -> None:
+        if request_id in self._replies:
+            self._socket.send_multipart(self._replies[request_id])
+        elif request_id not in self._serving:
+            self._send_error(request_id, Error("refused", f"request {request_id} is too old to repeat"))
+
+    def _send_error(self, request_id: int | None, error: Error) -> None:
+        self._socket.send_multipart(encode(Envelope(self._incarnation, error, reply_to=request_id)))
