@@ -83,7 +83,7 @@ def stored_shapes(folder: Path, config: PreTrainedConfig) -> dict[str, list[int]
         for name, (dtype, shape) in _read_header(file).items():
             if quantized and dtype not in _UNQUANTIZED_DTYPES:
                 raise ModelError(
-                    f"{file} is quantized ({name} is {dtype}) and cannot be trained; use the unquantized model"
+                    f"{file} is quantized ({name} is {dtype}); training needs the unquantized model"
                 )
             shapes[name] = shape
     return shapes

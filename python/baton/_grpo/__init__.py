@@ -1,0 +1,1 @@
+"""The built-in GRPO trainer. It reaches Baton through the public client alone."""

@@ -1,0 +1,137 @@
+"""One rank's model and optimizer, and the step that trains them."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from baton._batch import Batch
+from baton._grpo.forward import recompute_activations, response_logits
+from baton._grpo.objective import clipped_loss, kl_estimate
+from baton._grpo.ranks import max_over_ranks, sum_gradients, sum_over_ranks
+from baton._grpo.shares import MicroBatch, cut_share
+from baton._loading import load_model
+
+_LOGPROB_DIFF = "logprob/mean_abs_diff"
+_TOKEN_METRICS = ("loss", "kl", "clip_fraction", "entropy", _LOGPROB_DIFF)
+
+
+class Learner:
+    """The models stay in evaluation mode: with dropout on, they would not be the policy that sampled."""
+
+    def __init__(self, job: Mapping[str, Any], model_path: str, device: torch.device) -> None:
+        self._settings = job["trainer"]
+        self._device = device
+        self._autocast = device.type == "cuda" and job["model"]["dtype"] == "bfloat16"
+        self.model = self._load(model_path, job["seed"])
+        self.reference = self._load_reference(job["seed"])
+        if self._settings["activation_checkpointing"]:
+            recompute_activations(self.model)
+        self._parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.optimizer = _build_optimizer(self._parameters, self._settings)
+
+    def train(self, batch: Batch) -> dict[str, float]:
+        """Every rank must call this. Each gets the same metrics, which cover all ranks' samples."""
+        if batch.logprob_convention != "scaled_logits":
+            raise ValueError(f"cannot recompute log-probabilities given as '{batch.logprob_convention}'")
+        updates = cut_share(batch, self._settings["micro_batch_size"], self._settings["accumulation"])
+        counts = [sum(len(part.advantages) for part in parts) for parts in updates]
+        counts = sum_over_ranks(torch.tensor(counts, dtype=torch.int64, device=self._device)).tolist()
+        sums = {name: torch.zeros((), dtype=torch.float64, device=self._device) for name in _TOKEN_METRICS}
+        # Later optimizer steps run on weights that have moved, so their samples meet the engine's now.
+        with torch.no_grad():
+            for part in (part for parts in updates[1:] for part in parts):
+                logprobs = _chosen(self._distributions(self.model, part), part)
+                sums[_LOGPROB_DIFF] += (logprobs - part.sampled_logprobs).abs().sum()
+        norms = []
+        for index, (parts, count) in enumerate(zip(updates, counts, strict=True)):
+            for part in parts:
+                for name, values in self._backward(part, count).items():
+                    if name != _LOGPROB_DIFF or index == 0:
+                        sums[name] += values.sum()
+            norms.append(self._step_optimizer(batch.step, sums["loss"]))
+        means = sum_over_ranks(torch.stack(list(sums.values()))) / sum(counts)
+        metrics = dict(zip(sums, means.tolist(), strict=True), grad_norm=sum(norms) / len(norms))
+        if self.reference is None:
+            del metrics["kl"]
+        return metrics
+
+    def _load(self, path: str, seed: int) -> PreTrainedModel:
+        model = load_model(path, seed=seed)
+        torch.nn.Module.to(model, self._device)
+        return model
+
+    def _load_reference(self, seed: int) -> PreTrainedModel | None:
+        if self._settings["kl_coefficient"] == 0:
+            return None
+        path = self._settings["reference_model"]
+        reference = copy.deepcopy(self.model) if path is None else self._load(path, seed)
+        reference.requires_grad_(False)
+        return reference
+
+    def _distributions(self, model: PreTrainedModel, part: MicroBatch) -> Tensor:
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._autocast):
+            logits = response_logits(model, part.tokens, part.response_mask)
+        return (logits.float() / part.temperature).log_softmax(dim=-1)
+
+    def _backward(self, part: MicroBatch, tokens_in_update: int) -> dict[str, Tensor]:
+        """Adds the micro-batch's part of the gradient, and returns its metrics token by token."""
+        # The reference runs first, so that its logits are gone before the model's activations pile up.
+        reference = None
+        if self.reference is not None:
+            reference = _chosen(self._distributions(self.reference, part), part)
+        distributions = self._distributions(self.model, part)
+        logprobs = _chosen(distributions, part)
+        loss, clipped = clipped_loss(
+            logprobs, part.sampled_logprobs, part.advantages, self._settings["clip_range"]
+        )
+        metrics = {
+            "clip_fraction": clipped,
+            "entropy": _entropy(distributions.detach()),
+            _LOGPROB_DIFF: (logprobs.detach() - part.sampled_logprobs).abs(),
+        }
+        del distributions
+        if reference is not None:
+            kl = kl_estimate(logprobs, reference)
+            loss = loss + self._settings["kl_coefficient"] * kl
+            metrics["kl"] = kl.detach()
+        (loss.sum() / tokens_in_update).backward()
+        return metrics | {"loss": loss.detach()}
+
+    def _step_optimizer(self, step: int, loss_so_far: Tensor) -> float:
+        """Returns the gradient's norm before clipping."""
+        norm = torch.nn.utils.get_total_norm(sum_gradients(self._parameters))
+        finite = torch.stack([loss_so_far.isfinite(), norm.isfinite()])
+        bad_losses, bad_norms = sum_over_ranks((~finite).long()).tolist()
+        if bad_losses or bad_norms:
+            raise FloatingPointError(
+                f"step {step}: the {'loss' if bad_losses else 'gradient'} is not finite; "
+                "a lower trainer.learning_rate may help"
+            )
+        # Ranks with different thread counts could round the norm differently, and then clip differently.
+        norm = max_over_ranks(norm)
+        if self._settings["max_grad_norm"] > 0:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self._settings["max_grad_norm"], norm)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return float(norm)
+
+
+def _chosen(distributions: Tensor, part: MicroBatch) -> Tensor:
+    return distributions.gather(1, part.tokens[part.response_mask].unsqueeze(1)).squeeze(1)
+
+
+def _entropy(distributions: Tensor) -> Tensor:
+    probabilities = distributions.exp()
+    return -probabilities.xlogy_(probabilities).sum(dim=-1)
+
+
+def _build_optimizer(parameters: Sequence[Tensor], settings: Mapping[str, Any]) -> torch.optim.Optimizer:
+    common = {"lr": settings["learning_rate"], "weight_decay": settings["weight_decay"], "fused": True}
+    if settings["optimizer"] == "sgd":
+        return torch.optim.SGD(parameters, **common)
+    betas = settings["beta1"], settings["beta2"]
+    return torch.optim.AdamW(parameters, betas=betas, eps=settings["epsilon"], **common)

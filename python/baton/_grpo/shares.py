@@ -1,0 +1,45 @@
+"""A rank's share of a step, cut into optimizer steps and micro-batches."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from baton._batch import Batch
+from baton._grpo.objective import group_advantages
+from baton._grpo.ranks import max_over_ranks
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """`sampled_logprobs` and `advantages` have one entry for each of `tokens[response_mask]`."""
+
+    tokens: Tensor
+    response_mask: Tensor
+    sampled_logprobs: Tensor
+    advantages: Tensor
+    temperature: float
+
+
+def cut_share(batch: Batch, micro_batch_size: int | None, accumulation: int | None) -> list[list[MicroBatch]]:
+    """The micro-batches of each optimizer step. All ranks get as many steps, so the last may be empty."""
+    advantages = group_advantages(batch.rewards, batch.groups)
+    size = micro_batch_size or max(len(batch), 1)
+    parts = [
+        _micro_batch(batch, advantages, slice(start, start + size)) for start in range(0, len(batch), size)
+    ]
+    most_parts = int(max_over_ranks(torch.tensor(len(parts), device=batch.tokens.device)))
+    per_step = accumulation or max(most_parts, 1)
+    return [parts[start : start + per_step] for start in range(0, most_parts, per_step)]
+
+
+def _micro_batch(batch: Batch, advantages: Tensor, samples: slice) -> MicroBatch:
+    width = int(batch.attention_mask[samples].sum(dim=1).max())
+    mask = batch.response_mask[samples, :width]
+    return MicroBatch(
+        tokens=batch.tokens[samples, :width],
+        response_mask=mask,
+        sampled_logprobs=batch.logprobs[samples, :width][mask],
+        advantages=advantages[samples, None].expand_as(mask)[mask],
+        temperature=batch.temperature,
+    )

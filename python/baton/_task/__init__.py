@@ -1,0 +1,1 @@
+"""The task process: the model's description, the prompts and the reward. Only it handles text."""

@@ -1,0 +1,52 @@
+"""The task process's answers to the coordinator."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from baton._channel import Request, RequestError, unexpected
+from baton._messages import Message, Prepare, Prompts, Score, Scores, TakePrompts
+from baton._task.data import read_rows
+from baton._task.reward import Reward
+
+if TYPE_CHECKING:
+    from baton._task.task import Task
+
+
+class Service:
+    def __init__(self) -> None:
+        self._task: Task | None = None
+
+    def handle(self, request: Request) -> Message:
+        match request.body:
+            case Prepare(job):
+                self._task = _prepare(job)
+                return self._task.prepared
+            case TakePrompts(position, count):
+                task = self._prepared_task()
+                if position < 0 or count < 0:
+                    raise RequestError("refused", f"cannot take {count} prompts at position {position}")
+                return Prompts([task.prompt_at(position + offset) for offset in range(count)])
+            case Score(samples):
+                task = self._prepared_task()
+                for sample in samples:
+                    if not 0 <= sample.row < task.prepared.rows:
+                        raise RequestError("refused", f"the data has no row {sample.row}")
+                    if sample.finish not in ("stop", "length"):
+                        raise RequestError("refused", f"sample {sample.id} is {sample.finish}")
+                return Scores([task.score(sample) for sample in samples])
+        raise unexpected(request)
+
+    def _prepared_task(self) -> "Task":
+        if self._task is None:
+            raise RequestError("refused", "the task is not prepared yet")
+        return self._task
+
+
+def _prepare(job: Mapping[str, Any]) -> "Task":
+    rows = read_rows(Path(job["data"]["path"]), job["data"]["prompt_key"], job["data"]["label_key"])
+    reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
+    # Importing transformers takes seconds, which a fault in the data or the reward need not wait for.
+    from baton._task.task import Task
+
+    return Task(job, rows, reward)

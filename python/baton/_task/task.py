@@ -1,0 +1,101 @@
+"""A job's checked inputs, and the answers that follow from them."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from baton import _messages
+from baton._messages import Logprobs, Prepared, Prompt, Tokens
+from baton._task.data import Row
+from baton._task.errors import bad_input
+from baton._task.model import ModelSource, check_reference, gpu_memory
+from baton._task.order import row_at
+from baton._task.prompts import PromptEncoder
+from baton._task.reward import Reward
+from baton._task.sample import Sample
+
+_PROBE_TOKENS = 32
+_PROBE_CANDIDATES = 64
+
+
+class Task:
+    def __init__(self, job: Mapping[str, Any], rows: Sequence[Row], reward: Reward) -> None:
+        self._job = job
+        self._rows = rows
+        self._reward = reward
+        model = ModelSource(job["model"]["path"], job["model"]["dtype"], "model.path")
+        self._tokenizer = model.load_tokenizer()
+        self._prompts = PromptEncoder(
+            tokenizer=self._tokenizer,
+            prompt_key=job["data"]["prompt_key"],
+            chat=job["data"]["chat"],
+            vocabulary=model.vocabulary,
+            context=model.context,
+            max_new_tokens=job["rollout"]["max_new_tokens"],
+        ).encode(rows)
+        longest_prompt = max(map(len, self._prompts))
+        self._prepare_reference(model, longest_prompt + job["rollout"]["max_new_tokens"])
+        model.fetch_weights()
+        self.prepared = Prepared(
+            model_folder=str(model.folder),
+            manifest=model.manifest,
+            quantization_config=job["model"].get("quantization_config", model.quantization_config()),
+            rows=len(rows),
+            longest_prompt=longest_prompt,
+            stop_tokens=model.stop_tokens(self._tokenizer),
+            kv_bytes_per_token=model.kv_bytes_per_token(),
+            probe=_probe(self._prompts, model),
+            gpu_memory=[] if job["cluster"]["device"] == "cpu" else gpu_memory(),
+        )
+
+    def prompt_at(self, position: int) -> Prompt:
+        row = row_at(position, len(self._rows), self._job["seed"], self._job["data"]["shuffle"])
+        return Prompt(row, self._prompts[row])
+
+    def score(self, sample: _messages.Sample) -> float:
+        columns = self._rows[sample.row].columns()
+        label_key = self._job["data"]["label_key"]
+        tokens = sample.response.tolist()
+        return self._reward.score(
+            Sample(
+                prompt=columns[self._job["data"]["prompt_key"]],
+                response=self._decode(tokens),
+                label=None if label_key is None else columns[label_key],
+                columns=columns,
+                row=sample.row,
+                response_tokens=tuple(tokens),
+                truncated=sample.finish == "length",
+            )
+        )
+
+    def _decode(self, tokens: list[int]) -> str:
+        # A stop token from the model's config need not be special to the tokenizer.
+        if tokens and tokens[-1] in self.prepared.stop_tokens:
+            tokens = tokens[:-1]
+        return str(
+            self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        )
+
+    def _prepare_reference(self, model: ModelSource, longest_sample: int) -> None:
+        key = "trainer.reference_model"
+        path = self._job["trainer"].get("reference_model")
+        if path is None:
+            return
+        reference = ModelSource(path, self._job["model"]["dtype"], key)
+        check_reference(reference, model, self._tokenizer)
+        if reference.context is not None and longest_sample > reference.context:
+            raise bad_input(
+                key,
+                f"samples reach {longest_sample} tokens, past the reference model's context of "
+                f"{reference.context}; use a reference with a longer one",
+            )
+        reference.fetch_weights()
+
+
+def _probe(prompts: Sequence[Tokens], model: ModelSource) -> Logprobs:
+    length = min(_PROBE_TOKENS, model.context or _PROBE_TOKENS)
+    tokens = np.fromiter(itertools.islice(itertools.chain.from_iterable(prompts), length), np.int32)
+    count = min(_PROBE_CANDIDATES, model.vocabulary)
+    return Logprobs(tokens, np.linspace(0, model.vocabulary - 1, count).round().astype(np.int32))
