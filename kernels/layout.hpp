@@ -14,6 +14,8 @@ enum class Layout : std::uint8_t { canonical, transposed, blocked };
 /// In canonical form an expert's w13 is [2I, H] with the gate's rows first, and its w2 is [H, I].
 enum class Role : std::uint8_t { w13, w2 };
 
+enum class Direction : std::uint8_t { to_runtime, to_canonical };
+
 std::string_view name_of(Layout layout);
 std::optional<Layout> parse_layout(std::string_view name);
 std::optional<Role> parse_role(std::string_view name);

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "kernels/kernels.hpp"
+
+// The argument checks that all back ends share. They throw std::invalid_argument and name the item.
+namespace baton::kernels {
+
+void check(std::span<const Transfer> transfers, std::span<const TransferDigests> digests);
+void check(std::span<const Relayout> matrices);
+
+}  // namespace baton::kernels

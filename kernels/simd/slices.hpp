@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/kernels.hpp"
+
+// What one thread does with a part of one item. Each function picks the CPU's best instruction set.
+namespace baton::kernels::simd {
+
+struct Range {
+  std::uint64_t begin;
+  std::uint64_t end;
+};
+
+/// The digests are zero unless asked for.
+TransferDigests transfer_elements(const Transfer& transfer, Range elements, bool digest, Reuse reuse);
+
+/// A band is a run of rows: runtime rows of a blocked matrix, and the source's rows otherwise.
+inline constexpr std::uint64_t kBandRows = 64;
+
+void relayout_bands(const Relayout& matrix, Direction direction, Range bands, Reuse reuse);
+
+inline std::uint64_t banded_rows(const Relayout& matrix, Direction direction) {
+  const bool flipped = matrix.layout == Layout::transposed && direction == Direction::to_canonical;
+  return flipped ? matrix.shape.columns : matrix.shape.rows;
+}
+
+}  // namespace baton::kernels::simd

@@ -1,0 +1,217 @@
+#include <array>
+
+#include "kernels/digest.hpp"
+#include "kernels/floats.hpp"
+#include "kernels/simd/slices.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/transfer.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/simd/lines-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::kernels::simd::HWY_NAMESPACE {
+namespace {
+
+// The hardware's prefetcher stops at each page boundary.
+constexpr std::size_t kPrefetchBytes = 2048;
+// A converted chunk waits in the first-level cache for its digest and its copy.
+constexpr std::size_t kChunkElements = 2048;
+
+// One spare entry lets the odd words' factors be loaded from one word further on.
+alignas(kLineBytes) constexpr auto kWordFactors = [] {
+  std::array<std::uint32_t, kDigestBlockWords + 1> factors{};
+  for (std::uint32_t word = 0; word < kDigestBlockWords; ++word) {
+    factors[word] = word_factor(word);
+  }
+  return factors;
+}();
+
+/// Bytes of a tensor, and their byte position in it.
+struct Run {
+  const std::byte* data;
+  std::size_t bytes;
+  std::uint64_t key;
+  std::uint64_t position;
+
+  Run first(std::size_t count) const { return {data, count, key, position}; }
+  Run after(std::size_t count) const { return {data + count, bytes - count, key, position + count}; }
+};
+
+using Sums = hn::Vec<Tag<std::uint64_t>>;
+
+HWY_INLINE Sums add_line(Sums sums, const std::byte* line, const std::uint32_t* factors) {
+  const Tag<std::uint32_t> d;
+  hwy::Prefetch(line + kPrefetchBytes);
+#pragma GCC unroll 4
+  for (std::size_t word = 0; word < kLineBytes / 4; word += hn::Lanes(d)) {
+    const auto words = load(d, line + 4 * word);
+    auto products = hn::MulEven(words, hn::LoadU(d, factors + word));
+#if HWY_TARGET != HWY_SCALAR
+    const auto odd_words = hn::BitCast(d, hn::ShiftRight<32>(hn::BitCast(Tag<std::uint64_t>(), words)));
+    products = hn::Add(products, hn::MulEven(odd_words, hn::LoadU(d, factors + word + 1)));
+#endif
+    sums = hn::Add(sums, products);
+  }
+  return sums;
+}
+
+HWY_INLINE std::uint64_t total(Sums sums) { return hn::GetLane(hn::SumOfLanes(Tag<std::uint64_t>(), sums)); }
+
+std::uint64_t sum_bytes(const std::byte* data, std::size_t bytes, std::size_t offset) {
+  std::uint64_t sum = 0;
+  for (std::size_t i = 0; i < bytes; ++i, ++offset) {
+    sum += (std::to_integer<std::uint64_t>(data[i]) << (8 * (offset % 4))) * kWordFactors[offset / 4];
+  }
+  return sum;
+}
+
+Digest digest_within_block(const Run& run) {
+  const std::size_t offset = run.position % kDigestBlockBytes;
+  const std::size_t head = std::min(run.bytes, -offset % 4);
+  Sums sums = hn::Zero(Tag<std::uint64_t>());
+  std::size_t done = head;
+  for (; done + kLineBytes <= run.bytes; done += kLineBytes) {
+    sums = add_line(sums, run.data + done, &kWordFactors[(offset + done) / 4]);
+  }
+  const std::uint64_t sum = sum_bytes(run.data, head, offset) + total(sums) +
+                            sum_bytes(run.data + done, run.bytes - done, offset + done);
+  return sum * block_factor(run.key, run.position / kDigestBlockBytes);
+}
+
+Digest digest(Run run) {
+  Digest sum = 0;
+  while (run.bytes != 0) {
+    const std::size_t bytes = std::min(run.bytes, kDigestBlockBytes - run.position % kDigestBlockBytes);
+    sum += digest_within_block(run.first(bytes));
+    run = run.after(bytes);
+  }
+  return sum;
+}
+
+/// The copy steps through the destination's cache lines and the digest through the tensor's blocks. They
+/// share a loop, less than a block apart, so memory is read once and the arithmetic hides behind it.
+template <Reuse kReuse>
+Digest copy_and_digest(const Run& run, std::byte* destination) {
+  const std::size_t digest_head = std::min(run.bytes, -run.position % kDigestBlockBytes);
+  std::size_t copied = std::min(run.bytes, bytes_to_line(destination));
+  Digest sum = digest(run.first(digest_head));
+  copy_bytes<kReuse>(run.data, destination, copied);
+
+  Run rest = run.after(digest_head);
+  while (std::min(rest.bytes, run.bytes - copied) >= kDigestBlockBytes) {
+    Sums sums = hn::Zero(Tag<std::uint64_t>());
+    for (std::size_t i = 0; i < kDigestBlockBytes; i += kLineBytes) {
+      sums = add_line(sums, rest.data + i, &kWordFactors[i / 4]);
+      copy_line<kReuse>(run.data + copied + i, destination + copied + i);
+    }
+    sum += total(sums) * block_factor(rest.key, rest.position / kDigestBlockBytes);
+    rest = rest.after(kDigestBlockBytes);
+    copied += kDigestBlockBytes;
+  }
+  copy_bytes<kReuse>(run.data + copied, destination + copied, run.bytes - copied);
+  return sum + digest(rest);
+}
+
+template <Reuse kReuse>
+Digest emit(const Run& run, std::byte* destination, bool with_digest) {
+  if (destination == nullptr) {
+    return with_digest ? digest(run) : 0;
+  }
+  if (with_digest) {
+    return copy_and_digest<kReuse>(run, destination);
+  }
+  copy_bytes<kReuse>(run.data, destination, run.bytes);
+  return 0;
+}
+
+template <class D>
+HWY_INLINE void narrow_lanes(D d, const std::byte* source, std::byte* destination) {
+  const hn::RebindToSigned<D> di;
+  const hn::Rebind<std::uint16_t, D> d16;
+  const auto bits = load(d, source);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(d, 1));
+  const auto rounded = hn::BitCast(di, hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(d, 0x7FFF)), odd)));
+  const auto magnitude = hn::BitCast(di, hn::And(bits, hn::Set(d, kFloatMagnitude)));
+  const auto nan = hn::Gt(magnitude, hn::Set(di, kFloatInfinity));
+  store(hn::DemoteTo(d16, hn::IfThenElse(nan, hn::Set(di, kBfloat16Nan), rounded)), d16, destination);
+}
+
+template <class D>
+HWY_INLINE void widen_lanes(D d, const std::byte* source, std::byte* destination) {
+  store(hn::ShiftLeft<16>(hn::PromoteTo(d, load(hn::Rebind<std::uint16_t, D>(), source))), d, destination);
+}
+
+void convert(const std::byte* source, std::byte* destination, std::size_t elements, DType to) {
+  const Tag<std::uint32_t> d;
+  const hn::CappedTag<std::uint32_t, 1> one;
+  const std::size_t whole = elements - elements % hn::Lanes(d);
+  if (to == DType::bfloat16) {
+    for (std::size_t i = 0; i < whole; i += hn::Lanes(d)) {
+      hwy::Prefetch(source + 4 * (i + kChunkElements));
+      narrow_lanes(d, source + 4 * i, destination + 2 * i);
+    }
+    for (std::size_t i = whole; i < elements; ++i) {
+      narrow_lanes(one, source + 4 * i, destination + 2 * i);
+    }
+  } else {
+    for (std::size_t i = 0; i < whole; i += hn::Lanes(d)) {
+      hwy::Prefetch(source + 2 * (i + kChunkElements));
+      widen_lanes(d, source + 2 * i, destination + 4 * i);
+    }
+    for (std::size_t i = whole; i < elements; ++i) {
+      widen_lanes(one, source + 2 * i, destination + 4 * i);
+    }
+  }
+}
+
+template <Reuse kReuse>
+TransferDigests transfer_range(const Transfer& transfer, Range range, bool with_digest) {
+  const std::size_t from_size = size_of(transfer.from);
+  const std::size_t to_size = size_of(transfer.to);
+  const bool converts = transfer.from != transfer.to;
+  alignas(kLineBytes) std::byte chunk[4 * kChunkElements];
+  TransferDigests digests{};
+  while (range.begin < range.end) {
+    const std::uint64_t position = transfer.position + range.begin;
+    const std::size_t left = range.end - range.begin;
+    const std::size_t count = converts ? std::min(left, kChunkElements - position % kChunkElements) : left;
+    const Run read{transfer.source + range.begin * from_size, count * from_size, transfer.key,
+                   position * from_size};
+    std::byte* destination =
+        transfer.destination == nullptr ? nullptr : transfer.destination + range.begin * to_size;
+    if (converts) {
+      convert(read.data, chunk, count, transfer.to);
+      digests.read += with_digest ? digest(read) : 0;
+      digests.converted +=
+          emit<kReuse>({chunk, count * to_size, transfer.key, position * to_size}, destination, with_digest);
+    } else {
+      digests.read = digests.converted = emit<kReuse>(read, destination, with_digest);
+    }
+    range.begin += count;
+  }
+  return digests;
+}
+
+TransferDigests transfer_slice(const Transfer& transfer, Range elements, bool with_digest, Reuse reuse) {
+  return reuse == Reuse::late ? transfer_range<Reuse::late>(transfer, elements, with_digest)
+                              : transfer_range<Reuse::soon>(transfer, elements, with_digest);
+}
+
+}  // namespace
+}  // namespace baton::kernels::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace baton::kernels::simd {
+
+HWY_EXPORT(transfer_slice);
+
+TransferDigests transfer_elements(const Transfer& transfer, Range elements, bool digest, Reuse reuse) {
+  return HWY_DYNAMIC_DISPATCH(transfer_slice)(transfer, elements, digest, reuse);
+}
+
+}  // namespace baton::kernels::simd
+#endif
