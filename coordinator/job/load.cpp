@@ -1,0 +1,100 @@
+#include "coordinator/job/load.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <cerrno>
+#include <fstream>
+
+#include "coordinator/job/overrides.hpp"
+#include "coordinator/job/resolve.hpp"
+#include "coordinator/job/rules.hpp"
+#include "coordinator/job/schema.hpp"
+#include "coordinator/job/to_job.hpp"
+#include "coordinator/job/values.hpp"
+#include "coordinator/job/yaml_reader.hpp"
+#include "coordinator/job/yaml_writer.hpp"
+
+namespace baton::job {
+namespace {
+
+namespace fs = std::filesystem;
+namespace json = boost::json;
+
+std::string read_file(const fs::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  std::string text(kMaxFileBytes + 1, '\0');
+  stream.read(text.data(), std::ssize(text));
+  if (!stream.is_open() || stream.bad()) {
+    throw BadInput(fmt::format("{}: cannot read the job file ({}). Give the path of a YAML file",
+                               file.native(), std::generic_category().message(errno)));
+  }
+  text.resize(stream.gcount());
+  if (text.size() > kMaxFileBytes) {
+    throw BadInput(fmt::format("{}: larger than the limit of {} MiB. Check that this is the job file",
+                               file.native(), kMaxFileBytes >> 20));
+  }
+  return text;
+}
+
+Node read_job_file(const fs::path& file, Problems& problems) {
+  const std::string text = read_file(file);
+  const Source source{.name = file, .base = fs::canonical(fs::absolute(file).parent_path())};
+  auto root = read_yaml(text, source, "", problems);
+  if (root && root->kind == Node::Kind::mapping) {
+    return std::move(*root);
+  }
+  if (root) {
+    problems.add(root->place.text(), "",
+                 fmt::format("a job cannot be {}. Give {}", describe(*root), expectation(schema())));
+  }
+  throw problems.error();
+}
+
+void default_working_directory(const Node& root, Resolved& resolved) {
+  const json::value& trainer = resolved.value.at("trainer");
+  if (!trainer.at("command").is_null() && trainer.at("working_directory").is_null()) {
+    const fs::path& base = find_member(*find_member(root, "trainer"), "command")->place.source->base;
+    resolved.value.at("trainer").at("working_directory") = base.native();
+    resolved.shown.at("trainer").at("working_directory") = base.native();
+  }
+}
+
+void drop_trainer_keys(json::value& job, Reader reader) {
+  json::object& trainer = job.at("trainer").as_object();
+  for (const Key& key : schema().find("trainer")->keys) {
+    if (key.reader == reader) {
+      trainer.stable_erase(key.name);
+    }
+  }
+}
+
+/// Python gets no settings for a trainer that does not run, and the YAML none that loading would refuse.
+void drop_unread_keys(const Trainer& trainer, Resolved& resolved) {
+  if (!trainer.command.empty()) {
+    for (const Reader reader : {Reader::built_in, Reader::adamw}) {
+      drop_trainer_keys(resolved.value, reader);
+      drop_trainer_keys(resolved.shown, reader);
+    }
+  } else if (trainer.grpo.optimizer != "adamw") {
+    drop_trainer_keys(resolved.shown, Reader::adamw);
+  }
+}
+
+}  // namespace
+
+LoadedJob load_job(const fs::path& file, const std::vector<std::string>& overrides) {
+  Problems problems;
+  Origins origins(file);
+  Node root = read_job_file(file, problems);
+  apply_overrides(root, overrides, fs::current_path(), problems);
+  Resolved resolved = resolve(root, {.name = file, .base = fs::current_path()}, origins, problems);
+  check_combinations(resolved.value, origins, problems);
+  if (!problems.empty()) {
+    throw problems.error();
+  }
+  default_working_directory(root, resolved);
+  Job job = to_job(resolved.value);
+  drop_unread_keys(job.trainer, resolved);
+  return {std::move(job), json::serialize(resolved.value), write_yaml(resolved.shown), std::move(origins)};
+}
+
+}  // namespace baton::job

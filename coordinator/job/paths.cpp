@@ -1,0 +1,117 @@
+#include "coordinator/job/paths.hpp"
+
+#include <cctype>
+#include <cstdlib>
+
+#include "coordinator/job/problems.hpp"
+#include "coordinator/job/scalars.hpp"
+
+namespace baton::job {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kLongestHubName = 96;
+
+fs::path expand_home(const std::string& text) {
+  if (text != "~" && !text.starts_with("~/")) {
+    return text;
+  }
+  const char* const home = std::getenv("HOME");
+  if (home == nullptr || *home == '\0') {
+    throw Refusal("~ needs the variable HOME, which is not set. Write the folder out");
+  }
+  return home + text.substr(1);
+}
+
+/// Follows links among the folders, so that ".." means what it does to the system, but keeps the last name:
+/// a file in a download cache is a link to a blob with no extension.
+fs::path locate(const std::string& text, const Source& source) {
+  const fs::path joined = source.base / expand_home(text);
+  fs::path path = (fs::weakly_canonical(joined.parent_path()) / joined.filename()).lexically_normal();
+  require_clean_text(path.native());
+  return path.has_filename() ? path : path.parent_path();
+}
+
+std::string relative_to(const Source& source) {
+  return source.is_override ? "A path in an override is relative to the current folder"
+                            : "A path in a job file is relative to that file";
+}
+
+fs::path existing(const std::string& text, const Source& source, Type type) {
+  fs::path path = locate(text, source);
+  if (!fs::exists(path)) {
+    throw Refusal("{} does not exist. {}", quote(path.native()),
+                  fs::path(text).is_absolute() ? "Check its spelling" : relative_to(source));
+  }
+  if (type == Type::file ? !fs::is_regular_file(path) : !fs::is_directory(path)) {
+    throw Refusal("{0} is not a {1}. Name a {1}", quote(path.native()),
+                  type == Type::file ? "file" : "folder");
+  }
+  return path;
+}
+
+bool is_hub_name(std::string_view name) {
+  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  return !name.empty() && name.size() <= kLongestHubName && is_word(name.front()) && is_word(name.back()) &&
+         std::ranges::all_of(name, [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
+         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
+}
+
+bool is_hub_id(std::string_view text) {
+  const auto slash = text.find('/');
+  return is_hub_name(text.substr(0, slash)) &&
+         (slash == std::string_view::npos || is_hub_name(text.substr(slash + 1)));
+}
+
+std::string resolve_model(const std::string& text, const Source& source) {
+  const fs::path path = locate(text, source);
+  if (!fs::exists(path)) {
+    if (is_hub_id(text)) {
+      return text;
+    }
+    throw Refusal("{} is not a hub id (owner/name), and the folder {} does not exist. {}", quote(text),
+                  quote(path.native()), relative_to(source));
+  }
+  if (!fs::is_regular_file(path / "config.json")) {
+    throw Refusal("{} is not a folder with a config.json. Name the folder that save_pretrained wrote",
+                  quote(path.native()));
+  }
+  return path;
+}
+
+bool is_python_name(std::string_view name) {
+  return !name.empty() && std::isdigit(static_cast<unsigned char>(name.front())) == 0 &&
+         std::ranges::all_of(name,
+                             [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 127; });
+}
+
+std::string resolve_function(const std::string& text, const Source& source) {
+  const auto colon = text.rfind(':');
+  const std::string file = text.substr(0, colon);
+  if (colon == std::string::npos || !file.ends_with(".py") || !is_python_name(text.substr(colon + 1))) {
+    throw Refusal("{} does not name a Python file and a function. Write it as rewards.py:score", quote(text));
+  }
+  return existing(file, source, Type::file).native() + text.substr(colon);
+}
+
+}  // namespace
+
+std::string resolve_path(Type type, const std::string& text, const Source& source) {
+  try {
+    switch (type) {
+      case Type::model:
+        return resolve_model(text, source);
+      case Type::function:
+        return resolve_function(text, source);
+      case Type::new_folder:
+        return fs::exists(locate(text, source)) ? existing(text, source, Type::folder) : locate(text, source);
+      default:
+        return existing(text, source, type);
+    }
+  } catch (const fs::filesystem_error& error) {
+    throw Refusal("cannot look up {} ({}). Check the path", quote(text), error.code().message());
+  }
+}
+
+}  // namespace baton::job

@@ -1,0 +1,151 @@
+#include "coordinator/job/rules.hpp"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "coordinator/job/node.hpp"
+#include "coordinator/job/schema.hpp"
+
+namespace baton::job {
+namespace {
+
+namespace json = boost::json;
+
+class Rules {
+ public:
+  Rules(const json::value& job, const Origins& origins, Problems& problems)
+      : job_(job), origins_(origins), problems_(problems) {}
+
+  void check() {
+    check_trainer();
+    if (is("engine.moe_layout", "blocked") && is("model.dtype", "float32")) {
+      refuse("engine.moe_layout", "blocked needs bfloat16, but {} is float32. Use transposed, or bfloat16",
+             cite("model.dtype"));
+    }
+    if (is_set("update.probe_tolerance") && is("update.probe", false)) {
+      refuse("update.probe_tolerance", "has no effect while {} is false. Remove one of the two",
+             cite("update.probe"));
+    }
+    for (std::size_t i = 0; find(item_key("faults", i)) != nullptr; ++i) {
+      check_fault_action(item_key("faults", i));
+      check_fault_place(item_key("faults", i));
+    }
+  }
+
+ private:
+  void check_trainer() {
+    for (const Key& setting : schema().find("trainer")->keys) {
+      const std::string key = join_key("trainer", setting.name);
+      if (setting.reader != Reader::any && is_set(key) && is_set("trainer.command")) {
+        refuse(key, "is for the built-in trainer, which {} replaces. Remove one of the two",
+               cite("trainer.command"));
+      } else if (setting.reader == Reader::adamw && is_set(key) && is("trainer.optimizer", "sgd")) {
+        refuse(key, "is for adamw, but {} is sgd. Remove one of the two", cite("trainer.optimizer"));
+      }
+    }
+    if (is("trainer.command", nullptr)) {
+      check_built_in_trainer();
+    }
+  }
+
+  void check_built_in_trainer() {
+    if (is_set("trainer.working_directory")) {
+      refuse("trainer.working_directory", "has no effect without trainer.command. Add that, or remove this");
+    }
+    if (is("rollout.samples_per_prompt", 1)) {
+      refuse("rollout.samples_per_prompt",
+             "the built-in trainer compares a prompt's samples, so 1 teaches it nothing. Give at least 2");
+    }
+    if (is_set("trainer.accumulation") && is("trainer.micro_batch_size", nullptr)) {
+      refuse("trainer.accumulation", "counts micro-batches, and there is one. Set trainer.micro_batch_size");
+    }
+    if (is_set("trainer.reference_model") && is("trainer.kl_coefficient", 0.0)) {
+      refuse("trainer.reference_model", "has no effect while {} is 0. Raise that, or remove this",
+             cite("trainer.kl_coefficient"));
+    }
+  }
+
+  void check_fault_action(const std::string& fault) {
+    const std::string at = fault + ".at";
+    const std::string action = fault + ".action";
+    const std::string delay = fault + ".delay";
+    if ((is(action, "corrupt") || is(action, "drop")) && is_set(at) && !is(at, "copy") &&
+        !is(at, "finalize")) {
+      refuse(action, "{} cannot happen at {}. Use it at copy or finalize", text(action), text(at));
+    }
+    if (is(action, "delay") && is(delay, nullptr)) {
+      refuse(delay, "missing. The action delay needs its length, as in `delay: 2s`");
+    }
+    if (is_set(delay) && is_set(action) && !is(action, "delay")) {
+      refuse(delay, "has no effect with the action {}. Remove it, or use the action delay", text(action));
+    }
+  }
+
+  void check_fault_place(const std::string& fault) {
+    const auto worker = integer(fault + ".worker");
+    const auto version = integer(fault + ".version");
+    if (const auto devices = integer("cluster.devices"); worker && devices && *worker >= *devices) {
+      refuse(fault + ".worker", "there is no worker {}, as {} is {}. Workers count from 0", *worker,
+             cite("cluster.devices"), *devices);
+    }
+    if (const auto steps = integer("schedule.steps"); version && steps && *version > *steps) {
+      refuse(fault + ".version", "{} is never reached, as {} is {}. Give a version from 0 to {}", *version,
+             cite("schedule.steps"), *steps, *steps);
+    }
+    if (worker && version && is_set(fault + ".at")) {
+      const auto [first, is_new] = faults_.try_emplace({text(fault + ".at"), *worker, *version}, fault);
+      if (!is_new) {
+        refuse(fault, "has the same phase, worker and version as {}. Keep one of the two",
+               cite(first->second));
+      }
+    }
+  }
+
+  const json::value* find(std::string key) const {
+    std::erase(key, ']');
+    std::ranges::replace_if(key, [](char c) { return c == '.' || c == '['; }, '/');
+    json::error_code absent;
+    return job_.find_pointer("/" + key, absent);
+  }
+
+  bool is(const std::string& key, const json::value& expected) const {
+    const json::value* const value = find(key);
+    return value != nullptr && *value == expected;
+  }
+
+  /// Whether the user gave the key a valid value other than null.
+  bool is_set(const std::string& key) const {
+    return origins_.was_written(key) && find(key) != nullptr && !is(key, nullptr);
+  }
+
+  std::optional<std::int64_t> integer(const std::string& key) const {
+    const json::value* const value = find(key);
+    return value == nullptr ? std::nullopt : std::optional(value->as_int64());
+  }
+
+  std::string text(const std::string& key) const { return std::string(find(key)->as_string()); }
+
+  std::string cite(const std::string& key) const {
+    return fmt::format("{} ({})", key, origins_.was_written(key) ? origins_.place_of(key) : "by default");
+  }
+
+  template <class... Args>
+  void refuse(const std::string& key, fmt::format_string<Args...> message, Args&&... args) {
+    problems_.add(origins_.place_of(key), key, fmt::format(message, std::forward<Args>(args)...));
+  }
+
+  const json::value& job_;
+  const Origins& origins_;
+  Problems& problems_;
+  /// The first fault at each phase, worker and version.
+  std::map<std::tuple<std::string, std::int64_t, std::int64_t>, std::string> faults_;
+};
+
+}  // namespace
+
+void check_combinations(const json::value& job, const Origins& origins, Problems& problems) {
+  Rules(job, origins, problems).check();
+}
+
+}  // namespace baton::job

@@ -1,0 +1,222 @@
+#include "coordinator/job/schema.hpp"
+
+#include <algorithm>
+#include <boost/describe/enumerators.hpp>
+#include <boost/mp11/algorithm.hpp>
+
+#include "protocol/vocabulary.hpp"
+
+namespace baton::job {
+namespace {
+
+using enum Type;
+
+// The bounds on counts keep prompts * samples_per_prompt and micro_batch_size * accumulation within an int.
+constexpr double kMaxSteps = 10'000'000;
+constexpr double kMaxDevices = 1024;
+constexpr double kMaxBytes = 0x1p50;
+constexpr Range kDuration{1, 720 * 3'600'000.0};
+constexpr Range kPositive{.excludes_min = true};
+constexpr Range kBelowOne{.max = 1, .excludes_max = true};
+
+template <class Enum>
+std::vector<std::string_view> names_of() {
+  std::vector<std::string_view> names;
+  boost::mp11::mp_for_each<boost::describe::describe_enumerators<Enum>>(
+      [&](auto enumerator) { names.emplace_back(enumerator.name); });
+  return names;
+}
+
+Key group(std::string_view name, std::vector<Key> keys) {
+  return {.name = name, .type = section, .keys = std::move(keys)};
+}
+
+Key one_of(std::string_view name, std::vector<std::string_view> choices, std::string_view fallback,
+           std::string_view doc) {
+  return {name, choice, fallback, doc, {}, std::move(choices)};
+}
+
+Key or_null(Key key) {
+  key.nullable = true;
+  return key;
+}
+
+Key read_by(Reader reader, Key key) {
+  key.reader = reader;
+  return key;
+}
+
+Key default_only(Key key, std::string_view instead) {
+  key.instead = instead;
+  return key;
+}
+
+Key engine_split(std::string_view name, std::string_view doc) {
+  return default_only({name, integer, "1", doc, {1, kMaxDevices}},
+                      "Use 1, which puts a whole engine on each device");
+}
+
+// clang-format off
+Key model_keys() {
+  return group("model", {
+      {"path", model, kRequired, "The starting weights and the tokenizer."},
+      one_of("dtype", {"bfloat16", "float32"}, "bfloat16", "The type of the engine's weights."),
+      or_null({"quantization_config", free_mapping, kAbsent,
+               "Replaces the one in the model's `config.json`. Absent, `null` and `{}` are different values."}),
+  });
+}
+
+Key data_keys() {
+  return group("data", {
+      {"path", file, kRequired, "The prompts, one JSON object a line."},
+      {"prompt_key", text, "prompt", "The field that holds a row's prompt."},
+      or_null({"label_key", text, "label", "The field that the reward sees as `sample.label`; `null` for none."}),
+      {"chat", boolean, "false", "Wrap each text prompt as a user message in the model's chat template."},
+      {"shuffle", boolean, "true", "Take rows in an order drawn from `seed`, not in the file's order."},
+  });
+}
+
+Key reward_keys() {
+  return group("reward", {
+      {"function", function, kRequired, "The Python function that scores a sample."},
+      {"timeout", duration, "30s", "The deadline for scoring one sample.", kDuration},
+  });
+}
+
+Key rollout_keys() {
+  return group("rollout", {
+      {"prompts", integer, "16", "Prompts in a step.", {1, 65'536}},
+      {"samples_per_prompt", integer, "8", "Answers to each prompt. The built-in trainer needs at least 2.",
+       {1, 4096}},
+      {"max_new_tokens", integer, "256", "The longest answer, in tokens.", {1, 1'048'576}},
+      {"temperature", number, "1.0", "The sampling temperature.", kPositive},
+      {"top_p", number, "1.0", "Sample from the likeliest tokens that hold this much probability.",
+       {.max = 1, .excludes_min = true}},
+      {"timeout", duration, "30m", "The deadline for a step's generation.", kDuration},
+  });
+}
+
+Key schedule_keys() {
+  return group("schedule", {
+      {"steps", integer, kRequired, "Steps to train. Step n publishes version n.", {1, kMaxSteps}},
+      default_only({"max_staleness", integer, "0", "How many versions a sample may lag the trainer.",
+                    {0, kMaxSteps}},
+                   "Use 0, which trains on samples from the newest weights"),
+      default_only({"checkpoint_every", integer, kUnset, "Steps between checkpoints.", {1, kMaxSteps}},
+                   "Remove the key: there are no checkpoints so far, and the model is saved when the run ends"),
+  });
+}
+
+Key cluster_keys() {
+  return group("cluster", {
+      default_only(one_of("launcher", {"local", "slurm"}, "local", "What starts the workers."),
+                   "Use local, which runs on this machine"),
+      {"devices", integer, "1", "GPUs or CPU slots. Each has an engine and a trainer rank.", {1, kMaxDevices}},
+      one_of("device", {"auto", "cpu", "cuda"}, "auto", "The kind of device. `auto` takes GPUs if there are any."),
+      default_only(one_of("placement", {"colocated", "separate"}, "colocated",
+                          "Whether the engine and the trainer share devices."),
+                   "Use colocated, where the engine and the trainer take turns on each device"),
+      one_of("offload", {"auto", "always"}, "auto", "`auto` offloads nothing where everything fits at once."),
+      {"memory", size, kUnset, "Each device's budget. Unset: all that the device has.", {1, kMaxBytes}},
+      {"startup_timeout", duration, "10m", "The deadline for processes to start and load the model.", kDuration},
+  });
+}
+
+Key trainer_keys() {
+  using enum Reader;
+  return group("trainer", {
+      {"command", command, kUnset, "Your own trainer, started once per device. Unset: the built-in GRPO trainer."},
+      {"working_directory", folder, kUnset,
+       "Where `command` runs. Unset: the job file's folder, or the current one if an override gave `command`."},
+      {"timeout", duration, "30m", "The deadline for training on one batch.", kDuration},
+      {"logprob_alarm", number, "0.1", "Warn when a step's `logprob/mean_abs_diff` is above this."},
+      read_by(built_in, one_of("optimizer", {"adamw", "sgd"}, "adamw", "The optimizer.")),
+      read_by(built_in, {"learning_rate", number, "1e-6", "The optimizer's learning rate."}),
+      read_by(adamw, {"beta1", number, "0.9", "The decay of the gradient's running mean.", kBelowOne}),
+      read_by(adamw, {"beta2", number, "0.999", "The decay of the squared gradient's running mean.", kBelowOne}),
+      read_by(adamw, {"epsilon", number, "1e-8", "Added to the update's denominator.", kPositive}),
+      read_by(built_in, {"weight_decay", number, "0", "The optimizer's weight decay."}),
+      read_by(built_in, {"max_grad_norm", number, "1.0", "Clip the gradient to this norm; 0 is off."}),
+      read_by(built_in, {"clip_range", number, "0.2", "Clip the importance ratio this far from 1.", kPositive}),
+      read_by(built_in, {"micro_batch_size", integer, kUnset,
+                         "Samples per forward pass. Unset: a rank's whole share.", {1, 65'536}}),
+      read_by(built_in, {"accumulation", integer, kUnset,
+                         "Micro-batches per optimizer step. Unset: all. Needs `micro_batch_size`.", {1, 16'384}}),
+      read_by(built_in, {"activation_checkpointing", boolean, "false",
+                         "Recompute activations in the backward pass, to save memory."}),
+      read_by(built_in, {"kl_coefficient", number, "0", "The weight of the KL penalty to the reference model."}),
+      read_by(built_in, {"reference_model", model, kUnset,
+                         "Unset: the starting weights. Needs `kl_coefficient` above 0."}),
+  });
+}
+
+Key engine_keys() {
+  return group("engine", {
+      default_only(one_of("kind", {"torch", "vllm", "sglang"}, "torch", "The inference engine."),
+                   "Use torch, the built-in engine"),
+      one_of("moe_layout", {"auto", "canonical", "transposed", "blocked"}, "auto",
+             "How expert weights lie in the engine's memory. `blocked` needs `bfloat16`."),
+      {"max_batch", integer, "256", "The most samples that an engine decodes at once.", {1, 65'536}},
+      group("parallel", {
+          engine_split("ranks", "Devices that one engine spans."),
+          engine_split("tp", "The tensor-parallel size."),
+          engine_split("ep", "The expert-parallel size."),
+          engine_split("mlp_tp", "The tensor-parallel size of dense MLPs."),
+          one_of("expert_placement", {"linear", "round_robin"}, "linear",
+                 "How experts are dealt to ranks. With `ep: 1` both give every rank all of them."),
+      }),
+  });
+}
+
+Key update_keys() {
+  return group("update", {
+      default_only(one_of("on_failure", {"halt", "retry"}, "halt", "What follows a failed update."),
+                   "Use halt, which ends the job when an update fails"),
+      {"timeout", duration, "60s", "The deadline for each phase.", kDuration},
+      {"digest", boolean, "true", "Check the engine's bytes against the trainer's."},
+      {"probe", boolean, "true", "Check the engine's log-probabilities for a short text against the trainer's."},
+      {"probe_tolerance", number, kUnset,
+       "The difference that the probe allows. Unset: calibrated for the dtype. Needs `probe`.", kPositive},
+      {"bucket_size", size, kUnset, "How much is copied at a time. Unset: tuned for the kind of device.",
+       {4096, kMaxBytes}},
+  });
+}
+
+Key fault_keys() {
+  return {.name = "faults", .type = list, .keys = {
+      one_of("at", names_of<protocol::Phase>(), kRequired, "The phase in which the fault fires."),
+      {"worker", integer, "0", "The worker, below `cluster.devices`.", {0, kMaxDevices - 1}},
+      {"version", integer, kRequired, "The version being installed, at most `schedule.steps`.", {0, kMaxSteps}},
+      one_of("action", names_of<protocol::FaultAction>(), kRequired,
+             "What happens. `corrupt` and `drop` go with `copy` or `finalize`, the rest with any phase."),
+      {"delay", duration, kUnset, "How long to wait. Required by the action `delay`, and only for it.", kDuration},
+  }};
+}
+// clang-format on
+
+}  // namespace
+
+const Key* Key::find(std::string_view member) const {
+  const auto found = std::ranges::find(keys, member, &Key::name);
+  return found == keys.end() ? nullptr : &*found;
+}
+
+const Key& schema() {
+  static const Key root =
+      group("", {{"run_dir", new_folder, "runs/{stem}",
+                  "Where results go. The default is under the current folder, and named for the job file."},
+                 {"seed", integer, "0", "The seed for the order of prompts and for sampling."},
+                 model_keys(),
+                 data_keys(),
+                 reward_keys(),
+                 rollout_keys(),
+                 schedule_keys(),
+                 cluster_keys(),
+                 trainer_keys(),
+                 engine_keys(),
+                 update_keys(),
+                 fault_keys()});
+  return root;
+}
+
+}  // namespace baton::job

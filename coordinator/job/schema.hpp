@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace baton::job {
+
+enum class Type : std::uint8_t {
+  section,
+  /// A list of sections.
+  list,
+  boolean,
+  integer,
+  number,
+  duration,
+  size,
+  choice,
+  text,
+  command,
+  free_mapping,
+  file,
+  folder,
+  /// A folder that need not exist yet.
+  new_folder,
+  model,
+  function,
+};
+
+/// In milliseconds for a duration, and in bytes for a size.
+struct Range {
+  double min = 0;
+  double max = std::numeric_limits<double>::infinity();
+  bool excludes_min = false;
+  bool excludes_max = false;
+};
+
+/// The trainer that reads a key. Under any other, the key is refused.
+enum class Reader : std::uint8_t { any, built_in, adamw };
+
+/// Defaults that are not a value.
+inline constexpr std::string_view kRequired = "required";
+inline constexpr std::string_view kUnset = "null";
+inline constexpr std::string_view kAbsent = "absent";
+
+struct Key {
+  std::string_view name;
+  Type type;
+  /// As it would be written in a file, where {stem} stands for the job file's name.
+  std::string_view fallback;
+  std::string_view doc;
+  Range range;
+  std::vector<std::string_view> choices;
+  /// Whether null is a value for a key whose default is another.
+  bool nullable = false;
+  Reader reader = Reader::any;
+  /// If set, values other than the default are not supported yet, and this says what to do instead.
+  std::string_view instead;
+  std::vector<Key> keys;
+
+  const Key* find(std::string_view member) const;
+  bool takes_null() const { return nullable || fallback == kUnset; }
+};
+
+/// The one description of a job file. Checks, defaults and the reference page all come from it.
+const Key& schema();
+
+}  // namespace baton::job

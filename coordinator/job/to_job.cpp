@@ -1,0 +1,142 @@
+#include "coordinator/job/to_job.hpp"
+
+#include <boost/describe/enum_from_string.hpp>
+#include <boost/json/serialize.hpp>
+#include <cmath>
+
+namespace baton::job {
+namespace {
+
+namespace json = boost::json;
+
+/// A JSON value, read as the type of a field of Job.
+class Field {
+ public:
+  explicit Field(const json::value& value) : value_(value) {}
+
+  Field operator[](std::string_view key) const { return Field(value_.at(key)); }
+
+  template <class T>
+  T as() const {
+    if constexpr (std::is_same_v<T, bool>) {
+      return value_.as_bool();
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      return value_.to_number<T>();
+    } else if constexpr (std::is_same_v<T, Duration>) {
+      return Duration(std::llround(value_.as_double() * 1000));
+    } else if constexpr (std::is_enum_v<T>) {
+      T named{};
+      boost::describe::enum_from_string(value_.as_string().c_str(), named);
+      return named;
+    } else {
+      return T(std::string_view(value_.as_string()));
+    }
+  }
+
+  template <class T>
+  std::optional<T> maybe() const {
+    return value_.is_null() ? std::nullopt : std::optional(as<T>());
+  }
+
+  std::vector<Field> items() const {
+    return value_.is_null() ? std::vector<Field>()
+                            : std::vector<Field>(value_.as_array().begin(), value_.as_array().end());
+  }
+
+  std::optional<std::string> json_text_of(std::string_view key) const {
+    const json::value* const member = value_.as_object().if_contains(key);
+    return member == nullptr ? std::nullopt : std::optional(json::serialize(*member));
+  }
+
+ private:
+  const json::value& value_;
+};
+
+Cluster to_cluster(Field cluster) {
+  const auto device = cluster["device"].as<std::string>();
+  const DeviceKind named_device = device == "cpu" ? DeviceKind::cpu : DeviceKind::cuda;
+  return {.devices = cluster["devices"].as<int>(),
+          .device = device == "auto" ? DeviceKind::automatic : named_device,
+          .offload = cluster["offload"].as<std::string>() == "auto" ? Offload::automatic : Offload::always,
+          .memory = cluster["memory"].maybe<Bytes>(),
+          .startup_timeout = cluster["startup_timeout"].as<Duration>()};
+}
+
+Grpo to_grpo(Field trainer) {
+  return {.optimizer = trainer["optimizer"].as<std::string>(),
+          .learning_rate = trainer["learning_rate"].as<double>(),
+          .beta1 = trainer["beta1"].as<double>(),
+          .beta2 = trainer["beta2"].as<double>(),
+          .epsilon = trainer["epsilon"].as<double>(),
+          .weight_decay = trainer["weight_decay"].as<double>(),
+          .max_grad_norm = trainer["max_grad_norm"].as<double>(),
+          .clip_range = trainer["clip_range"].as<double>(),
+          .micro_batch_size = trainer["micro_batch_size"].maybe<int>(),
+          .accumulation = trainer["accumulation"].maybe<int>(),
+          .activation_checkpointing = trainer["activation_checkpointing"].as<bool>(),
+          .kl_coefficient = trainer["kl_coefficient"].as<double>(),
+          .reference_model = trainer["reference_model"].maybe<std::string>()};
+}
+
+Trainer to_trainer(Field trainer) {
+  std::vector<std::string> command;
+  for (const Field& word : trainer["command"].items()) {
+    command.push_back(word.as<std::string>());
+  }
+  return {.command = std::move(command),
+          .working_directory = trainer["working_directory"].maybe<std::string>().value_or(""),
+          .grpo = to_grpo(trainer),
+          .timeout = trainer["timeout"].as<Duration>(),
+          .logprob_alarm = trainer["logprob_alarm"].as<double>()};
+}
+
+std::vector<protocol::Fault> to_faults(Field list) {
+  std::vector<protocol::Fault> faults;
+  for (const Field& fault : list.items()) {
+    faults.push_back({.at = fault["at"].as<protocol::Phase>(),
+                      .worker = fault["worker"].as<int>(),
+                      .version = protocol::Version{fault["version"].as<std::int32_t>()},
+                      .action = fault["action"].as<protocol::FaultAction>(),
+                      .seconds = fault["delay"].maybe<double>().value_or(0)});
+  }
+  return faults;
+}
+
+}  // namespace
+
+Job to_job(const json::value& resolved) {
+  const Field job(resolved);
+  return {
+      .run_dir = job["run_dir"].as<std::string>(),
+      .seed = job["seed"].as<std::uint64_t>(),
+      .model = {.path = job["model"]["path"].as<std::string>(),
+                .dtype = job["model"]["dtype"].as<std::string>(),
+                .quantization_config = job["model"].json_text_of("quantization_config")},
+      .data = {.path = job["data"]["path"].as<std::string>(),
+               .prompt_key = job["data"]["prompt_key"].as<std::string>(),
+               .label_key = job["data"]["label_key"].maybe<std::string>(),
+               .chat = job["data"]["chat"].as<bool>(),
+               .shuffle = job["data"]["shuffle"].as<bool>()},
+      .reward = {.function = job["reward"]["function"].as<std::string>(),
+                 .timeout = job["reward"]["timeout"].as<Duration>()},
+      .rollout = {.prompts = job["rollout"]["prompts"].as<int>(),
+                  .samples_per_prompt = job["rollout"]["samples_per_prompt"].as<int>(),
+                  .max_new_tokens = job["rollout"]["max_new_tokens"].as<int>(),
+                  .temperature = job["rollout"]["temperature"].as<double>(),
+                  .top_p = job["rollout"]["top_p"].as<double>(),
+                  .timeout = job["rollout"]["timeout"].as<Duration>()},
+      .schedule = {.steps = job["schedule"]["steps"].as<int>()},
+      .cluster = to_cluster(job["cluster"]),
+      .trainer = to_trainer(job["trainer"]),
+      .engine = {.moe_layout = job["engine"]["moe_layout"].as<std::string>(),
+                 .max_batch = job["engine"]["max_batch"].as<int>()},
+      .update = {.timeout = job["update"]["timeout"].as<Duration>(),
+                 .digest = job["update"]["digest"].as<bool>(),
+                 .probe = job["update"]["probe"].as<bool>(),
+                 .probe_tolerance = job["update"]["probe_tolerance"].maybe<double>(),
+                 .bucket_size = job["update"]["bucket_size"].maybe<Bytes>()},
+      .faults = to_faults(job["faults"]),
+  };
+}
+
+}  // namespace baton::job

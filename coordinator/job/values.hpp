@@ -1,0 +1,24 @@
+#pragma once
+
+#include <boost/json/value.hpp>
+#include <string>
+
+#include "coordinator/job/node.hpp"
+#include "coordinator/job/schema.hpp"
+
+namespace baton::job {
+
+/// The value of a key that holds no other keys, with a duration in seconds and a size in bytes. Throws a
+/// Refusal.
+boost::json::value read_value(const Key& key, const Node& node);
+
+/// A scalar or null inside a free-form mapping, typed by its spelling. Throws a Refusal.
+boost::json::value read_untyped(const Node& node);
+
+/// What a key takes, such as "a whole number from 1 to 1024".
+std::string expectation(const Key& key);
+
+/// What the user wrote, such as "a list".
+std::string describe(const Node& node);
+
+}  // namespace baton::job
