@@ -1,0 +1,26 @@
+"""`python -m baton._engine ENDPOINT INDEX` serves the worker at ENDPOINT until it is killed."""
+
+import sys
+
+from baton._channel import Channel
+from baton._engine.engine import Engine
+from baton._memory import WorkerMemory, return_free_memory
+from baton._messages import Error, Hello
+
+
+def main(endpoint: str, index: int) -> None:
+    engine = Engine(
+        reply=lambda request_id, body: channel.reply(request_id, body),
+        open_arena=lambda socket_path, device: WorkerMemory(socket_path, "arena", device),
+        return_free_memory=return_free_memory,
+    )
+    channel: Channel = Channel(endpoint, engine.handle)
+    if isinstance(answer := channel.call(Hello("engine", index)), Error):
+        sys.exit(f"the worker refused engine {index}: {answer.message}")
+    while True:
+        channel.poll(wait=not engine.has_work)
+        engine.step()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

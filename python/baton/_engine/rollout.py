@@ -1,0 +1,57 @@
+"""Samples while they grow, and the requests that they came in."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from baton._engine.sampling import Draw, uniform_for
+from baton._messages import Finish, Generate, Sample, Samples, Sampling
+
+
+class Rollout:
+    def __init__(self, sample: Sample, sampling: Sampling) -> None:
+        self._sample = sample
+        self._sampling = sampling
+        self._response: list[int] = sample.response.tolist()
+        self._logprobs: list[float] = sample.logprobs.tolist()
+        self._versions: list[int] = sample.versions.tolist()
+
+    @property
+    def finish(self) -> Finish | None:
+        if self._response and self._response[-1] in self._sampling.stop_tokens:
+            return "stop"
+        return "length" if len(self._response) >= self._sampling.max_new_tokens else None
+
+    def context(self) -> tuple[int, ...]:
+        return (*self._sample.prompt.tolist(), *self._response)
+
+    def next_draw(self) -> Draw:
+        uniform = uniform_for(self._sample.seed, len(self._response))
+        return Draw(self._sampling.temperature, self._sampling.top_p, uniform)
+
+    def append(self, token: int, logprob: float, version: int) -> None:
+        self._response.append(token)
+        self._logprobs.append(logprob)
+        self._versions.append(version)
+
+    def result(self) -> Sample:
+        return replace(
+            self._sample,
+            response=np.array(self._response, np.int32),
+            logprobs=np.array(self._logprobs, np.float32),
+            versions=np.array(self._versions, np.int32),
+            finish=self.finish or "aborted",
+        )
+
+
+class Generation:
+    """One Generate request."""
+
+    def __init__(self, request: Generate) -> None:
+        self.rollouts = [Rollout(sample, request.sampling) for sample in request.samples]
+
+    @property
+    def finished(self) -> bool:
+        return all(rollout.finish for rollout in self.rollouts)
+
+    def answer(self) -> Samples:
+        return Samples([rollout.result() for rollout in self.rollouts])
