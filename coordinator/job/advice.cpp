@@ -85,6 +85,9 @@ std::string explain_unknown_key(std::string_view name, const Key& section) {
   if (const auto home = homes.find(name); home != homes.end()) {
     return fmt::format("misplaced key. It belongs at {}", fmt::join(home->second, " or "));
   }
+  if (name.find("\u00A0") != std::string_view::npos) {
+    return "the key has a no-break space (U+00A0). Retype it as an ordinary space";
+  }
   if (name.find_first_of(":=") != std::string_view::npos) {
     return "unknown key. Write `key: value`, with a colon and then a space";
   }

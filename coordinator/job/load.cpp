@@ -43,8 +43,9 @@ Node read_job_file(const fs::path& file, Problems& problems) {
     return std::move(*root);
   }
   if (root) {
+    const std::string content = root->kind == Node::Kind::null ? "empty" : describe(*root);
     problems.add(root->place.text(), "",
-                 fmt::format("a job cannot be {}. Give {}", describe(*root), expectation(schema())));
+                 fmt::format("the file is {}. Give {}", content, expectation(schema())));
   }
   throw problems.error();
 }

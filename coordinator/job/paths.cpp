@@ -24,12 +24,27 @@ fs::path expand_home(const std::string& text) {
   return home + text.substr(1);
 }
 
+/// For a path that does not exist: a folder would otherwise be created under this very name.
+void refuse_shell_and_editor_marks(const std::string& text) {
+  if (text.starts_with('$') || text.find("/$") != std::string::npos || text.find("${") != std::string::npos) {
+    throw Refusal(
+        "{} has a variable, and a job expands none. Write it out, or let the shell expand an override",
+        quote(text));
+  }
+  if (text.starts_with("“") || text.starts_with("‘")) {
+    throw Refusal("{} is in curly quotes. Use straight ones", quote(text));
+  }
+}
+
 /// Follows links among the folders, so that ".." means what it does to the system, but keeps the last name:
 /// a file in a download cache is a link to a blob with no extension.
 fs::path locate(const std::string& text, const Source& source) {
   const fs::path joined = source.base / expand_home(text);
   fs::path path = (fs::weakly_canonical(joined.parent_path()) / joined.filename()).lexically_normal();
   require_clean_text(path.native());
+  if (!fs::exists(path)) {
+    refuse_shell_and_editor_marks(text);
+  }
   return path.has_filename() ? path : path.parent_path();
 }
 

@@ -25,18 +25,17 @@ std::string shorten(std::string_view text) {
 }  // namespace
 
 void Problems::add(std::string_view place, std::string_view key, std::string_view message) {
-  if (++count_ <= kMaxProblemsShown) {
+  if (!full()) {
     lines_.push_back(problem_line(place, shorten(key), message));
-    std::ranges::replace_if(lines_.back(), [](char c) { return c >= 0 && c < ' '; }, ' ');
+    std::ranges::replace_if(lines_.back(), [](unsigned char c) { return c < ' '; }, ' ');
   }
 }
 
+bool Problems::full() const { return lines_.size() == kMaxProblemsShown; }
+
 BadInput Problems::error() const {
-  auto text = fmt::to_string(fmt::join(lines_, "\n"));
-  if (count_ > lines_.size()) {
-    text += fmt::format("\nand {} more", count_ - lines_.size());
-  }
-  return BadInput{text};
+  return BadInput{
+      fmt::format("{}{}", fmt::join(lines_, "\n"), full() ? "\nThere may be more problems." : "")};
 }
 
 std::string problem_line(std::string_view place, std::string_view key, std::string_view message) {

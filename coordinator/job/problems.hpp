@@ -24,12 +24,13 @@ class Problems {
  public:
   /// `key` is empty for a problem with the whole file or override.
   void add(std::string_view place, std::string_view key, std::string_view message);
-  bool empty() const { return count_ == 0; }
+  bool empty() const { return lines_.empty(); }
+  /// Whether further problems go unreported.
+  bool full() const;
   BadInput error() const;
 
  private:
   std::vector<std::string> lines_;
-  std::size_t count_ = 0;
 };
 
 std::string problem_line(std::string_view place, std::string_view key, std::string_view message);

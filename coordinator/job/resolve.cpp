@@ -39,7 +39,7 @@ class Resolver {
   Resolved read_section(const Key& section, const Node& node, const std::string& path) {
     require_kind(Kind::mapping, section, node);
     for (const Node& member : node.children) {
-      if (section.find(member.key) == nullptr) {
+      if (section.find(member.key) == nullptr && !problems_.full()) {
         problems_.add(member.place.text(), join_key(path, member.key),
                       explain_unknown_key(member.key, section));
       }
@@ -62,7 +62,7 @@ class Resolver {
       return read(key, *member, path);
     }
     if (key.fallback == kRequired) {
-      problems_.add(section.place.text(), path, "missing. Add it, with " + expectation(key));
+      problems_.add(section.place.text(), path, "missing. Add the key, and give " + expectation(key));
       return std::nullopt;
     }
     if (key.fallback == kAbsent) {

@@ -1,13 +1,17 @@
 #include "coordinator/job/yaml_reader.hpp"
 
+#include <fmt/format.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <array>
 #include <map>
 #include <sstream>
+#include <utility>
 
 #include "coordinator/job/scalars.hpp"
+#include "coordinator/job/syntax.hpp"
 
 namespace baton::job {
 namespace {
@@ -195,13 +199,36 @@ class TreeBuilder : public YAML::EventHandler {
   std::size_t text_bytes_ = 0;
 };
 
+/// yaml-cpp does not end a line at a lone carriage return, so a comment would swallow the keys after it.
+std::vector<std::string> split_lines(const std::string& text) {
+  std::vector<std::string> lines(1);
+  char previous = 0;
+  for (const char c : text) {
+    if (c != '\r' && c != '\n') {
+      lines.back() += c;
+    } else if (c == '\r' || previous != '\r') {
+      lines.emplace_back();
+    }
+    previous = c;
+  }
+  if (lines.size() > 1 && lines.back().empty()) {
+    lines.pop_back();
+  }
+  return lines;
+}
+
 }  // namespace
 
 std::optional<Node> read_yaml(const std::string& text, const Source& source, std::string_view key,
                               Problems& problems) {
+  const std::vector<std::string> lines = split_lines(text);
   TreeBuilder builder(source, key, problems);
   try {
-    std::istringstream stream(text);
+    if (text.find('\0') != std::string::npos) {
+      throw Refusal("this is UTF-16 or binary data. Save the job as UTF-8 text");
+    }
+    // Without the final comment, yaml-cpp lets a quote that is never closed take the rest of the file.
+    std::istringstream stream(fmt::format("{}\n#", fmt::join(lines, "\n")));
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {
     }
@@ -209,10 +236,13 @@ std::optional<Node> read_yaml(const std::string& text, const Source& source, std
   } catch (const Refusal& refusal) {
     problems.add(builder.here().text(), builder.current_key(), refusal.what());
   } catch (const YAML::Exception& error) {
-    problems.add(Place{builder.here().source, error.mark.line + 1}.text(), key,
-                 fmt::format("not valid YAML ({}). Check the indentation, brackets and quotes here and just "
-                             "above, and put a value that holds `: ` or starts with a symbol in quotes",
-                             error.msg));
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
+      problems.add(builder.here().text(), key, "a quote on this line or after it is never closed. Close it");
+    } else {
+      const int line = std::clamp(error.mark.line + 1, 1, static_cast<int>(lines.size()));
+      problems.add(Place{builder.here().source, line}.text(), key,
+                   explain_syntax_error(std::span(lines).first(line), error.msg));
+    }
   }
   return std::nullopt;
 }

@@ -1,0 +1,86 @@
+#include <fmt/core.h>
+
+#include "tests/job/job_folder.hpp"
+
+namespace baton::job {
+namespace {
+
+using Combinations = JobFolder;
+
+TEST_F(Combinations, ASettingThatNothingWouldReadIsRefused) {
+  expect_lines_refused({
+      {"trainer:\n  command: [python]\n  learning_rate: 1e-6",
+       "7: trainer.learning_rate: is for the built-in trainer, which trainer.command (jobs/job.yaml:6) "
+       "replaces"},
+      {"trainer: {command: [python], beta1: 0.9}", "5: trainer.beta1: is for the built-in trainer"},
+      {"trainer: {optimizer: sgd, beta1: 0.9}", "5: trainer.beta1: is for adamw"},
+      {"trainer: {optimizer: sgd, beta2: 0.9}", "5: trainer.beta2: is for adamw"},
+      {"trainer: {optimizer: sgd, epsilon: 0.1}", "5: trainer.epsilon: is for adamw"},
+      {"trainer: {working_directory: .}",
+       "5: trainer.working_directory: has no effect without trainer.command"},
+      {"trainer: {accumulation: 2}", "5: trainer.accumulation: counts micro-batches"},
+      {"trainer: {reference_model: tiny}",
+       "5: trainer.reference_model: has no effect while trainer.kl_coefficient (by default) is 0"},
+      {"update: {probe: false, probe_tolerance: 1}", "5: update.probe_tolerance: has no effect"},
+  });
+}
+
+TEST_F(Combinations, TheBlockedLayoutNeedsBfloat16) {
+  EXPECT_EQ(refusal(kMinimal + "engine: {moe_layout: blocked}", {"model.dtype=float32"}),
+            "jobs/job.yaml:5: engine.moe_layout: blocked needs bfloat16, but model.dtype "
+            "(model.dtype=float32) is float32. Use transposed, or bfloat16");
+  EXPECT_EQ(refusal(kMinimal + "engine: {moe_layout: transposed}", {"model.dtype=float32"}), "accepted");
+}
+
+TEST_F(Combinations, OnlyTheBuiltInTrainerNeedsTwoSamples) {
+  expect_overrides_refused(
+      {{"rollout.samples_per_prompt=1", "rollout.samples_per_prompt: the built-in trainer"}});
+  EXPECT_EQ(refusal(kMinimal, {"rollout.samples_per_prompt=1", "trainer.command=[python]"}), "accepted");
+}
+
+TEST_F(Combinations, ARefusedValueCausesNoSecondProblem) {
+  expect_lines_refused({
+      {"trainer: {kl_coefficient: x, reference_model: tiny}", "5: trainer.kl_coefficient: cannot be"},
+      {"trainer: {micro_batch_size: 0, accumulation: 2}",
+       "5: trainer.micro_batch_size: \"0\" is out of range"},
+      {"cluster: {devices: x}\nfaults: [{at: copy, worker: 1, version: 1, action: fail}]",
+       "5: cluster.devices"},
+      {"faults: [{at: cpy, version: 1, action: drop}]",
+       "5: faults[0].at: cannot be \"cpy\". Did you mean copy?"},
+      {"faults: [copy]", "5: faults[0]: cannot be \"copy\""},
+  });
+}
+
+TEST_F(Combinations, AFaultThatCouldNeverFireIsRefused) {
+  expect_lines_refused({
+      {"faults: [{at: copy, worker: 1, version: 1, action: fail}]",
+       "5: faults[0].worker: there is no worker 1"},
+      {"faults: [{at: copy, version: 4, action: fail}]", "5: faults[0].version: 4 is never reached"},
+      {"faults: [{at: copy, action: fail}]", "5: faults[0].version: missing"},
+      {"faults: [{at: copy, version: 3, action: delay}]", "5: faults[0].delay: missing"},
+      {"faults: [{at: copy, version: 0, action: hang, delay: 1s}]", "5: faults[0].delay: has no effect"},
+      {"faults:\n- {at: copy, version: 1, action: fail}\n- {at: copy, worker: 0, version: 1, action: hang}",
+       "7: faults[1]: has the same phase, worker and version as faults[0] (jobs/job.yaml:6)"},
+  });
+}
+
+TEST_F(Combinations, OnlyCopyAndFinalizeCanCorruptOrDrop) {
+  for (const std::string_view at :
+       {"pause", "flush", "restore", "copy", "finalize", "verify", "continue_generation", "sleep", "wake"}) {
+    for (const std::string_view action : {"fail", "crash", "hang", "corrupt", "drop", "delay"}) {
+      const std::string faults = fmt::format("faults=[{{at: {}, version: 1, action: {}, delay: {}}}]", at,
+                                             action, action == "delay" ? "1s" : "null");
+      if ((action == "corrupt" || action == "drop") && at != "copy" && at != "finalize") {
+        expect_overrides_refused(
+            {{faults, fmt::format("faults[0].action: {} cannot happen at {}", action, at)}});
+      } else {
+        const protocol::Fault fault = load(kMinimal, {faults}).job.faults.at(0);
+        EXPECT_EQ(protocol::name_of(fault.at), at);
+        EXPECT_EQ(protocol::name_of(fault.action), action);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace baton::job

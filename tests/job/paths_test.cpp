@@ -1,0 +1,94 @@
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "tests/job/job_folder.hpp"
+
+namespace baton::job {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+using Paths = JobFolder;
+
+TEST_F(Paths, InAFileTheyAreRelativeToTheFile) {
+  const Job job = load(kMinimal + "run_dir: ../out/\ntrainer: {command: [python, loop.py]}").job;
+  EXPECT_EQ(job.run_dir.native(), root_ / "out");
+  EXPECT_EQ(job.model.path, root_ / "jobs/tiny");
+  EXPECT_EQ(job.data.path, root_ / "jobs/prompts.jsonl");
+  EXPECT_EQ(job.reward.function, root_ / "jobs/rewards.py:score");
+  EXPECT_EQ(job.trainer.working_directory, root_ / "jobs");
+}
+
+TEST_F(Paths, InAnOverrideTheyAreRelativeToTheCurrentFolder) {
+  write("my données/a b.jsonl", "");
+  const Job job =
+      load(kMinimal, {"data={path: my données/a b.jsonl}", "run_dir=out", "trainer.command=[python]"}).job;
+  EXPECT_EQ(job.data.path, root_ / "my données/a b.jsonl");
+  EXPECT_EQ(job.run_dir, root_ / "out");
+  EXPECT_EQ(job.trainer.working_directory, root_);
+  EXPECT_EQ(job.model.path, root_ / "jobs/tiny");
+}
+
+TEST_F(Paths, TheDefaultRunFolderIsUnderTheCurrentOne) {
+  write("jobs/sort {v2}.yaml", kMinimal);
+  EXPECT_EQ(load_job("jobs/sort {v2}.yaml", {}).job.run_dir, root_ / "runs/sort {v2}");
+}
+
+TEST_F(Paths, ATildeIsTheHomeFolder) {
+  const char* const home = std::getenv("HOME");
+  if (home == nullptr) {
+    GTEST_SKIP() << "HOME is not set";
+  }
+  EXPECT_EQ(load(kMinimal + "run_dir: ~/baton-run").job.run_dir, fs::weakly_canonical(home) / "baton-run");
+}
+
+TEST_F(Paths, DotsFollowALinkedFolderAndALinkedFileKeepsItsName) {
+  write("store/blob", "");
+  fs::create_directories("store/deep");
+  fs::create_directory_symlink(root_ / "store/deep", "link");
+  fs::create_symlink("blob", "store/rows.jsonl");
+  EXPECT_EQ(load(kMinimal, {"data.path=link/../rows.jsonl"}).job.data.path, root_ / "store/rows.jsonl");
+}
+
+TEST_F(Paths, AModelIsAFolderIfOneExistsAndOtherwiseAHubId) {
+  EXPECT_EQ(load(kMinimal, {"model.path=jobs/tiny"}).job.model.path, root_ / "jobs/tiny");
+  for (const std::string id : {"distilgpt2", "Qwen/Qwen2.5-0.5B_x"}) {
+    EXPECT_EQ(load(kMinimal, {"model.path=" + id}).job.model.path, id);
+  }
+  for (const std::string text : {"./tiny", "/no/such", "a/b/c", "a b", "a/", "a--b", "https://host/a"}) {
+    EXPECT_THAT(refusal(kMinimal, {"model.path=" + text}), HasSubstr("is not a hub id")) << text;
+  }
+}
+
+TEST_F(Paths, WhatIsMissingOrOfTheWrongKindIsNamed) {
+  const auto in_root = [&](const char* key, const char* path, const char* fault) {
+    return fmt::format(R"({}: "{}" {})", key, (root_ / path).native(), fault);
+  };
+  expect_overrides_refused({
+      {"data.path=prompts.jsonl",
+       in_root("data.path", "prompts.jsonl",
+               "does not exist. A path in an override is relative to the current folder")},
+      {"data.path=jobs", in_root("data.path", "jobs", "is not a file")},
+      {"model.path=jobs", in_root("model.path", "jobs", "is not a folder with a config.json")},
+      {"reward.function=gone.py:score", in_root("reward.function", "gone.py", "does not exist")},
+      {"run_dir=jobs/rewards.py", in_root("run_dir", "jobs/rewards.py", "is not a folder")},
+      {"reward.function=jobs/rewards.py",
+       R"(reward.function: "jobs/rewards.py" does not name a Python file and a function)"},
+      {"reward.function=rewards:score", R"(reward.function: "rewards:score" does not name)"},
+      {"reward.function=jobs/rewards.py:f()", R"-(reward.function: "jobs/rewards.py:f()" does not name)-"},
+      {"data.path=" + std::string(5000, 'a'), "data.path: cannot look up"},
+  });
+}
+
+TEST_F(Paths, NoFolderIsNamedAfterAVariableOrCurlyQuotes) {
+  expect_lines_refused({
+      {"run_dir: $SCRATCH/a", R"(5: run_dir: "$SCRATCH/a" has a variable)"},
+      {"run_dir: runs/a-${seed}", R"(5: run_dir: "runs/a-${seed}" has a variable)"},
+      {"run_dir: “a”", R"(5: run_dir: "“a”" is in curly quotes)"},
+  });
+}
+
+}  // namespace
+}  // namespace baton::job

@@ -1,0 +1,125 @@
+#include <gmock/gmock.h>
+
+#include <boost/json/parse.hpp>
+
+#include "tests/job/job_folder.hpp"
+
+namespace baton::job {
+namespace {
+
+namespace json = boost::json;
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+using Resolution = JobFolder;
+
+/// No two values of one type in a section are equal, and none is its default.
+const std::string kFull = R"(
+run_dir: out
+seed: 7
+model: {path: owner/name, dtype: float32, quantization_config: {bits: 4}}
+data: {path: prompts.jsonl, prompt_key: question, label_key: null, chat: true, shuffle: false}
+reward: {function: rewards.py:score, timeout: 500ms}
+rollout: {prompts: 2, samples_per_prompt: 3, max_new_tokens: 4, temperature: 0.6, top_p: 0.9, timeout: 1.5m}
+schedule: {steps: 5}
+cluster: {devices: 2, device: cpu, offload: always, memory: 512MiB, startup_timeout: 2h}
+trainer: {timeout: 3s, logprob_alarm: 0.5, learning_rate: 3e-4, beta1: 0.8, beta2: 0.95, epsilon: 1e-5,
+          weight_decay: 0.01, max_grad_norm: 2, clip_range: 0.3, micro_batch_size: 6, accumulation: 9,
+          activation_checkpointing: true, kl_coefficient: 0.04, reference_model: tiny}
+engine: {moe_layout: transposed, max_batch: 10, parallel: {expert_placement: round_robin}}
+update: {timeout: 4s, digest: false, probe_tolerance: 0.25, bucket_size: 8KiB}
+faults: [{at: wake, worker: 1, version: 5, action: delay, delay: 200ms}]
+)";
+
+TEST_F(Resolution, EveryKeyReachesItsField) {
+  const Job job = load(kFull).job;
+  EXPECT_EQ(job.seed, 7);
+  EXPECT_THAT(job.model, testing::FieldsAre("owner/name", "float32", R"({"bits":4})"));
+  EXPECT_THAT(job.data,
+              testing::FieldsAre(root_ / "jobs/prompts.jsonl", "question", std::nullopt, true, false));
+  EXPECT_EQ(job.reward.timeout, 500ms);
+  EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s));
+  EXPECT_EQ(job.schedule.steps, 5);
+  EXPECT_THAT(job.cluster, testing::FieldsAre(2, DeviceKind::cpu, Offload::always, 512U << 20U, 2h));
+  EXPECT_TRUE(job.trainer.command.empty());
+  EXPECT_EQ(job.trainer.timeout, 3s);
+  EXPECT_EQ(job.trainer.logprob_alarm, 0.5);
+  EXPECT_THAT(job.trainer.grpo, testing::FieldsAre("adamw", 3e-4, 0.8, 0.95, 1e-5, 0.01, 2, 0.3, 6, 9, true,
+                                                   0.04, (root_ / "jobs/tiny").native()));
+  EXPECT_THAT(job.engine, testing::FieldsAre("transposed", 10));
+  EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192));
+  ASSERT_EQ(job.faults.size(), 1);
+  EXPECT_THAT(job.faults[0], testing::FieldsAre(protocol::Phase::wake, 1, protocol::Version{5},
+                                                protocol::FaultAction::delay, 0.2));
+  EXPECT_EQ(load(kMinimal, {"cluster.device=cuda"}).job.cluster.device, DeviceKind::cuda);
+  EXPECT_THAT(load(kMinimal).job.cluster,
+              testing::FieldsAre(1, DeviceKind::automatic, Offload::automatic, std::nullopt, 10min));
+}
+
+TEST_F(Resolution, PythonGetsDefaultsSecondsBytesAndNulls) {
+  const json::value job = json::parse(load(kMinimal, {"update.bucket_size=1MiB"}).json);
+  EXPECT_EQ(job.at("update"), json::parse(R"({"on_failure": "halt", "timeout": 60.0, "digest": true,
+      "probe": true, "probe_tolerance": null, "bucket_size": 1048576})"));
+  EXPECT_EQ(job.at("trainer"), json::parse(R"({"command": null, "working_directory": null, "timeout": 1800.0,
+      "logprob_alarm": 0.1, "optimizer": "adamw", "learning_rate": 1e-6, "beta1": 0.9, "beta2": 0.999,
+      "epsilon": 1e-8, "weight_decay": 0.0, "max_grad_norm": 1.0, "clip_range": 0.2, "micro_batch_size": null,
+      "accumulation": null, "activation_checkpointing": false, "kl_coefficient": 0.0, "reference_model": null})"));
+  EXPECT_EQ(job.at("faults"), json::array());
+}
+
+TEST_F(Resolution, ACommandLeavesOutTheBuiltInTrainersKeys) {
+  const json::value job = json::parse(load(kMinimal, {"trainer={command: [a], working_directory: /}"}).json);
+  EXPECT_EQ(job.at("trainer"), json::parse(R"({"command": ["a"], "working_directory": "/", "timeout": 1800.0,
+      "logprob_alarm": 0.1})"));
+}
+
+TEST_F(Resolution, AbsentNullAndEmptyQuantizationStayApart) {
+  const LoadedJob absent = load(kMinimal);
+  EXPECT_EQ(absent.job.model.quantization_config, std::nullopt);
+  EXPECT_THAT(absent.json + absent.yaml, testing::Not(HasSubstr("quantization_config")));
+  for (const std::string value : {"null", "{}"}) {
+    const LoadedJob given = load(kMinimal, {"model.quantization_config=" + value});
+    EXPECT_EQ(given.job.model.quantization_config, value);
+    EXPECT_THAT(given.json, HasSubstr(R"("quantization_config":)" + value));
+  }
+}
+
+TEST_F(Resolution, QuantizationValuesKeepTheirTypes) {
+  const Job job =
+      load(kMinimal, {"model.quantization_config={a.b: [4, '4', 0.5, True, 'no', ~, 're:.*', e4m3]}"}).job;
+  EXPECT_EQ(json::parse(job.model.quantization_config.value()),
+            json::parse(R"({"a.b": [4, "4", 0.5, true, "no", null, "re:.*", "e4m3"]})"));
+}
+
+TEST_F(Resolution, TheYamlKeepsUnits) {
+  const std::string yaml = load(kFull).yaml;
+  EXPECT_THAT(yaml, HasSubstr("\n  timeout: 1.5m\n"));
+  EXPECT_THAT(yaml, HasSubstr("\n  memory: 512MiB\n"));
+}
+
+TEST_F(Resolution, TheYamlLoadsAsTheSameJobFromAnotherFolder) {
+  const std::string awkward =
+      R"(['a b', '', '-', '---', 'null', '~', 'None', 'yes', '010', '1e3', 'a: b', '#', '*',
+      "é\t\n\\\"\u00a0\u0085\u2028😀", ' x '])";
+  const std::vector<std::pair<std::string, Overrides>> jobs = {
+      {kMinimal, {}},
+      {kFull, {}},
+      {kMinimal,
+       {"trainer.optimizer=sgd", "data.label_key='null'", "data.prompt_key=1", "run_dir='é #1: a'"}},
+      {kMinimal + "trainer: {command: [python, loop.py]}", {}},
+      {kFull, {"trainer.command=" + awkward}},
+      {kMinimal, {"model.quantization_config=null"}},
+      {kMinimal, {"model.quantization_config={}"}},
+      {kMinimal,
+       {"model.quantization_config={'<<': [[], {}, 1.0, 1e20, -1, [null]], '': 1, 'null': " + awkward + "}"}},
+  };
+  for (const auto& [text, overrides] : jobs) {
+    const LoadedJob first = load(text, overrides);
+    write("elsewhere/resolved.yaml", first.yaml);
+    const LoadedJob second = load_job("elsewhere/resolved.yaml", {});
+    EXPECT_EQ(second.json, first.json);
+    EXPECT_EQ(second.yaml, first.yaml);
+  }
+}
+
+}  // namespace
+}  // namespace baton::job
