@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace baton::kernels {
@@ -12,45 +13,53 @@ constexpr std::uint64_t kMaxElements = std::uint64_t{1} << 48;
 
 struct Buffer {
   std::string_view name;
-  const std::byte* address;
-  std::uint64_t elements;
-  DType dtype;
-
-  std::uintptr_t begin() const { return reinterpret_cast<std::uintptr_t>(address); }
-  std::uintptr_t end() const { return begin() + elements * size_of(dtype); }
+  std::uintptr_t begin;
+  std::uintptr_t end;
 };
 
+// A list may have tens of thousands of items, so a good one costs a few comparisons and no division.
 struct Item {
   std::string_view kind;
   std::size_t index;
 
-  [[noreturn]] void refuse(std::string_view reason) const {
-    throw std::invalid_argument(fmt::format("{} {}: {}", kind, index, reason));
+  template <class... Values>
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(fmt::format_string<Values...> reason,
+                                                     Values... values) const {
+    throw std::invalid_argument(
+        fmt::format("{} {}: {}", kind, index, fmt::format(reason, std::move(values)...)));
   }
 
-  std::uint64_t area(std::uint64_t rows, std::uint64_t columns) const {
-    if (columns != 0 && rows > kMaxElements / columns) {
-      refuse(fmt::format("{} x {} elements exceed the limit of 2^48", rows, columns));
-    }
-    return rows * columns;
-  }
-
-  void require_usable(const Buffer& buffer) const {
-    if (area(buffer.elements, 1) == 0) {
-      return;
-    }
-    if (buffer.address == nullptr) {
-      refuse(fmt::format("the {} address is null", buffer.name));
-    }
-    if (buffer.begin() % size_of(buffer.dtype) != 0) {
-      refuse(fmt::format("the {} address is not aligned for {}", buffer.name, name_of(buffer.dtype)));
+  void require_none(const std::optional<std::string>& obstacle) const {
+    if (obstacle) {
+      refuse("{}", *obstacle);
     }
   }
 
-  void require_output(const Buffer& output, const Buffer& input) const {
-    require_usable(output);
-    if (output.begin() < input.end() && input.begin() < output.end()) {
-      refuse(fmt::format("the {} overlaps the {}", output.name, input.name));
+  [[gnu::always_inline]] Buffer buffer(std::string_view name, const std::byte* address, DType dtype,
+                                       Extent extent) const {
+    std::uint64_t elements = 0;
+    if (__builtin_mul_overflow(extent.rows, extent.columns, &elements) || elements > kMaxElements) {
+      refuse("{} x {} elements exceed the limit of 2^48", extent.rows, extent.columns);
+    }
+    const auto begin = reinterpret_cast<std::uintptr_t>(address);
+    if (elements != 0 && address == nullptr) {
+      refuse("the {} address is null", name);
+    }
+    if (elements != 0 && (begin & (size_of(dtype) - 1)) != 0) {
+      refuse("the {} address is not aligned for {}", name, name_of(dtype));
+    }
+    return {name, begin, begin + elements * size_of(dtype)};
+  }
+
+  [[gnu::always_inline]] void require_apart(const Buffer& first, const Buffer& second) const {
+    if (std::max(first.begin, second.begin) < std::min(first.end, second.end)) {
+      refuse("the {} overlaps the {}", second.name, first.name);
+    }
+  }
+
+  void require_apart(std::initializer_list<Buffer> buffers) const {
+    for (const Buffer* second = buffers.begin(); second != buffers.end(); ++second) {
+      std::for_each(buffers.begin(), second, [&](const Buffer& first) { require_apart(first, *second); });
     }
   }
 };
@@ -65,26 +74,46 @@ void check(std::span<const Transfer> transfers, std::span<const TransferDigests>
   for (Item item{"transfer", 0}; item.index < transfers.size(); ++item.index) {
     const Transfer& transfer = transfers[item.index];
     if (!can_convert(transfer.from, transfer.to)) {
-      item.refuse(fmt::format("cannot convert {} to {}", name_of(transfer.from), name_of(transfer.to)));
+      item.refuse("cannot convert {} to {}", name_of(transfer.from), name_of(transfer.to));
     }
-    const Buffer source{"source", transfer.source, transfer.elements, transfer.from};
-    item.require_usable(source);
+    const Extent extent{transfer.elements, 1};
+    const Buffer source = item.buffer("source", transfer.source, transfer.from, extent);
     if (transfer.destination != nullptr) {
-      item.require_output({"destination", transfer.destination, transfer.elements, transfer.to}, source);
+      item.require_apart(source, item.buffer("destination", transfer.destination, transfer.to, extent));
     }
   }
 }
 
 void check(std::span<const Relayout> matrices) {
   for (Item item{"matrix", 0}; item.index < matrices.size(); ++item.index) {
-    const Relayout& matrix = matrices[item.index];
-    if (const auto obstacle = layout_obstacle(matrix.shape, matrix.layout)) {
-      item.refuse(*obstacle);
-    }
-    const std::uint64_t elements = item.area(matrix.shape.rows, matrix.shape.columns);
-    const Buffer source{"source", matrix.source, elements, matrix.shape.dtype};
-    item.require_usable(source);
-    item.require_output({"destination", matrix.destination, elements, matrix.shape.dtype}, source);
+    const auto& [source, destination, shape, layout] = matrices[item.index];
+    item.require_none(layout_obstacle(shape, layout));
+    const Extent extent{shape.rows, shape.columns};
+    const Buffer input = item.buffer("source", source, shape.dtype, extent);
+    item.require_apart(input, item.buffer("destination", destination, shape.dtype, extent));
+  }
+}
+
+void check(std::span<const IntQuantization> items) {
+  for (Item item{"weight", 0}; item.index < items.size(); ++item.index) {
+    const auto& [weight, scheme, packed, scales, zero_points] = items[item.index];
+    item.require_none(quantization_obstacle(weight, scheme));
+    const IntShapes shapes = output_shapes(weight, scheme);
+    item.require_apart({item.buffer("source", weight.data, weight.dtype, {weight.rows, weight.columns}),
+                        item.buffer("packed output", packed, DType::int32, shapes.packed),
+                        item.buffer("scale output", scales, weight.dtype, shapes.scales),
+                        item.buffer("zero point output", zero_points, DType::int32, shapes.zero_points)});
+  }
+}
+
+void check(std::span<const Fp8Quantization> items) {
+  for (Item item{"weight", 0}; item.index < items.size(); ++item.index) {
+    const auto& [weight, scheme, codes, scales] = items[item.index];
+    item.require_none(quantization_obstacle(weight, scheme));
+    const Extent extent{weight.rows, weight.columns};
+    item.require_apart({item.buffer("source", weight.data, weight.dtype, extent),
+                        item.buffer("code output", codes, DType::float8_e4m3, extent),
+                        item.buffer("scale output", scales, DType::float32, scale_shape(weight, scheme))});
   }
 }
 

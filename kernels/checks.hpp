@@ -9,5 +9,7 @@ namespace baton::kernels {
 
 void check(std::span<const Transfer> transfers, std::span<const TransferDigests> digests);
 void check(std::span<const Relayout> matrices);
+void check(std::span<const IntQuantization> items);
+void check(std::span<const Fp8Quantization> items);
 
 }  // namespace baton::kernels

@@ -8,6 +8,7 @@
 
 #include "kernels/dtype.hpp"
 #include "kernels/layout.hpp"
+#include "kernels/quantization.hpp"
 
 namespace baton::kernels {
 
@@ -57,9 +58,18 @@ class Kernels {
                         Reuse reuse) = 0;
   virtual void to_runtime(std::span<const Relayout> matrices) = 0;
   virtual void to_canonical(std::span<const Relayout> matrices) = 0;
+
+  /// Both throw UnquantizableWeight for the first bad item, and then leave all outputs unspecified.
+  virtual void quantize_int(std::span<const IntQuantization> items) = 0;
+  virtual void quantize_fp8(std::span<const Fp8Quantization> items) = 0;
 };
 
 std::unique_ptr<Kernels> make_reference_kernels();
 std::unique_ptr<Kernels> make_simd_kernels(unsigned threads);
+
+/// Works on memory that the GPU can address, on a stream of its own: whatever writes an input must have
+/// finished before the call. Each call makes `device` the thread's current one. Throws std::runtime_error
+/// without a driver, without that device, or in a build without the CUDA toolkit.
+std::unique_ptr<Kernels> make_cuda_kernels(int device);
 
 }  // namespace baton::kernels

@@ -14,4 +14,16 @@ BATON_PORTABLE constexpr T ceil_div(T value, T divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+// Device code cannot call std::min and std::max.
+
+template <class T>
+BATON_PORTABLE constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+BATON_PORTABLE constexpr T larger(T a, T b) {
+  return a < b ? b : a;
+}
+
 }  // namespace baton::kernels

@@ -1,4 +1,5 @@
 // The definitions, one element at a time. The other back ends are tested against these.
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -7,6 +8,7 @@
 #include "kernels/digest.hpp"
 #include "kernels/floats.hpp"
 #include "kernels/kernels.hpp"
+#include "kernels/scales.hpp"
 
 namespace baton::kernels {
 namespace {
@@ -83,6 +85,90 @@ void relayout(std::span<const Relayout> matrices, Direction direction) {
   }
 }
 
+template <DType kDType>
+Spread spread_of(const Weight& weight, std::uint64_t top, std::uint64_t left, Extent unit) {
+  Spread spread;
+  for (std::uint64_t row = top; row < std::min(top + unit.rows, weight.rows); ++row) {
+    for (std::uint64_t column = left; column < std::min(left + unit.columns, weight.columns); ++column) {
+      spread.include(read<kDType>(weight.data, row * weight.columns + column));
+    }
+  }
+  return spread;
+}
+
+/// Fields are put in ascending order, so a word's first one clears it.
+void put_field(std::byte* words, std::uint64_t word, std::uint64_t field, unsigned bits, float value) {
+  const float offset = int_offset(bits);
+  const auto stored =
+      static_cast<std::uint32_t>(std::nearbyint(std::clamp(value, -offset, offset - 1)) + offset);
+  std::uint32_t& target = reinterpret_cast<std::uint32_t*>(words)[word];
+  target = (field == 0 ? 0 : target) | stored << (bits * field);
+}
+
+template <DType kDType>
+bool quantize_one(const IntQuantization& item) {
+  const auto& [weight, scheme, packed, scales, zero_points] = item;
+  const Extent unit = unit_of(weight, scheme);
+  const IntShapes shapes = output_shapes(weight, scheme);
+  const unsigned per_word = 32 / scheme.bits;
+  for (std::uint64_t row = 0; row < weight.rows; ++row) {
+    for (std::uint64_t j = 0; j < shapes.scales.columns; ++j) {
+      const std::uint64_t left = j * unit.columns;
+      const auto [scale, zero_point] =
+          int_group<kDType>(spread_of<kDType>(weight, row, left, unit), scheme.bits, scheme.symmetric);
+      if (!is_finite(scale)) {
+        return false;
+      }
+      write<kDType>(scales, row * shapes.scales.columns + j, scale);
+      if (!scheme.symmetric) {
+        put_field(zero_points, row / per_word * shapes.scales.columns + j, row % per_word, scheme.bits,
+                  zero_point);
+      }
+      for (std::uint64_t column = left; column < left + unit.columns; ++column) {
+        const float quotient =
+            round_to<kDType>(read<kDType>(weight.data, row * weight.columns + column) / scale);
+        put_field(packed, row * shapes.packed.columns + column / per_word, column % per_word, scheme.bits,
+                  round_to<kDType>(quotient + zero_point));
+      }
+    }
+  }
+  return true;
+}
+
+template <DType kDType>
+bool quantize_one(const Fp8Quantization& item) {
+  const auto& [weight, scheme, codes, scales] = item;
+  const Extent unit = unit_of(weight, scheme);
+  const Extent units = scale_shape(weight, scheme);
+  for (std::uint64_t i = 0; i < units.rows * units.columns; ++i) {
+    const Spread spread =
+        spread_of<kDType>(weight, i / units.columns * unit.rows, i % units.columns * unit.columns, unit);
+    const float scale = fp8_scale<kDType>(spread.peak(), scheme.ue8m0);
+    if (!is_finite(scale)) {
+      return false;
+    }
+    write<DType::float32>(scales, i, scale);
+  }
+  for (std::uint64_t i = 0; i < weight.rows * weight.columns; ++i) {
+    const std::uint64_t block =
+        i / weight.columns / unit.rows * units.columns + i % weight.columns / unit.columns;
+    const float quotient = read<kDType>(weight.data, i) / read<DType::float32>(scales, block);
+    codes[i] = std::byte{to_fp8(scheme.block ? quotient : round_to<kDType>(quotient))};
+  }
+  return true;
+}
+
+template <class Item>
+void quantize(std::span<const Item> items) {
+  check(items);
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    const Item& item = items[i];
+    if (!with_float_type(item.weight.dtype, [&]<DType kDType>() { return quantize_one<kDType>(item); })) {
+      throw UnquantizableWeight::locate(i, item.weight);
+    }
+  }
+}
+
 class ReferenceKernels final : public Kernels {
  public:
   void transfer(std::span<const Transfer> transfers, std::span<TransferDigests> digests, Reuse) override {
@@ -100,6 +186,9 @@ class ReferenceKernels final : public Kernels {
   void to_canonical(std::span<const Relayout> matrices) override {
     relayout(matrices, Direction::to_canonical);
   }
+
+  void quantize_int(std::span<const IntQuantization> items) override { quantize(items); }
+  void quantize_fp8(std::span<const Fp8Quantization> items) override { quantize(items); }
 };
 
 }  // namespace

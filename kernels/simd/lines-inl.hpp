@@ -22,6 +22,8 @@ namespace baton::kernels::simd::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr std::size_t kLineBytes = 64;
+// The hardware's prefetcher stops at each page boundary.
+inline constexpr std::size_t kPrefetchBytes = 2048;
 
 /// Vectors of at most a cache line.
 template <class T>

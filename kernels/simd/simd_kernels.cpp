@@ -1,7 +1,6 @@
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <stdexcept>
 #include <vector>
 
@@ -9,6 +8,7 @@
 #include "kernels/kernels.hpp"
 #include "kernels/portable.hpp"
 #include "kernels/simd/pool.hpp"
+#include "kernels/simd/schedule.hpp"
 #include "kernels/simd/slices.hpp"
 
 namespace baton::kernels {
@@ -16,58 +16,8 @@ namespace {
 
 using simd::Range;
 
-// Long enough to hide waking a thread, and short enough that threads finish together.
-constexpr std::uint64_t kTaskBytes = 512 << 10;
 // A call that writes more than this would push its own output out of the cache.
 constexpr std::uint64_t kCachedBytes = 8 << 20;
-
-/// A list cut into tasks of similar size: large items are sliced and small ones share a task.
-class Schedule {
- public:
-  void clear() {
-    slices_.clear();
-    task_starts_.clear();
-    task_bytes_ = kTaskBytes;
-  }
-
-  /// Adds an item that may be cut between any two of its units.
-  void add(std::size_t item, std::uint64_t units, std::uint64_t unit_bytes) {
-    if (unit_bytes == 0) {
-      return;
-    }
-    const std::uint64_t step = ceil_div(kTaskBytes, unit_bytes);
-    for (std::uint64_t begin = 0; begin < units; begin += step) {
-      if (task_bytes_ >= kTaskBytes) {
-        task_starts_.push_back(slices_.size());
-        task_bytes_ = 0;
-      }
-      const std::uint64_t end = std::min(units, begin + step);
-      slices_.push_back({item, {begin, end}});
-      task_bytes_ += (end - begin) * unit_bytes;
-    }
-  }
-
-  template <class Work>
-  void run(simd::Pool& pool, const Work& work) const {
-    pool.run(task_starts_.size(), [this, &work](std::size_t task) {
-      const std::size_t end = task + 1 < task_starts_.size() ? task_starts_[task + 1] : slices_.size();
-      for (std::size_t i = task_starts_[task]; i < end; ++i) {
-        work(slices_[i].item, slices_[i].units);
-      }
-      hwy::FlushStream();
-    });
-  }
-
- private:
-  struct Slice {
-    std::size_t item;
-    Range units;
-  };
-
-  std::vector<Slice> slices_;
-  std::vector<std::size_t> task_starts_;
-  std::uint64_t task_bytes_ = kTaskBytes;
-};
 
 class SimdKernels final : public Kernels {
  public:
@@ -97,7 +47,64 @@ class SimdKernels final : public Kernels {
     relayout(matrices, Direction::to_canonical);
   }
 
+  void quantize_int(std::span<const IntQuantization> items) override {
+    check(items);
+    schedule_.clear();
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      const Weight& weight = items[i].weight;
+      schedule_.add(i, ceil_div(weight.rows, simd::kZeroPointRows),
+                    simd::kZeroPointRows * weight.columns * size_of(weight.dtype));
+    }
+    run_quantizer(items, [&](std::size_t i, Range bands) {
+      const std::uint64_t end = std::min(bands.end * simd::kZeroPointRows, items[i].weight.rows);
+      return simd::quantize_int_rows(items[i], {bands.begin * simd::kZeroPointRows, end});
+    });
+  }
+
+  void quantize_fp8(std::span<const Fp8Quantization> items) override {
+    check(items);
+    schedule_.clear();
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (const Weight& weight = items[i].weight; !items[i].scheme.block) {
+        schedule_.add(i, weight.rows * weight.columns, size_of(weight.dtype));
+      }
+    }
+    std::vector<std::uint32_t> peaks(items.size());
+    schedule_.run(pool_, [&](std::size_t i, Range elements) {
+      const std::uint32_t peak = simd::peak_of(items[i].weight, elements);
+      const std::lock_guard lock(mutex_);
+      peaks[i] = std::max(peaks[i], peak);
+    });
+
+    // The weights with one scale stay in the schedule for their second pass.
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (const Weight& weight = items[i].weight; items[i].scheme.block) {
+        const Extent block = unit_of(weight, items[i].scheme);
+        const Extent blocks = scale_shape(weight, items[i].scheme);
+        schedule_.add(i, blocks.rows * blocks.columns, block.rows * block.columns * size_of(weight.dtype));
+      }
+    }
+    run_quantizer(items, [&](std::size_t i, Range range) {
+      return items[i].scheme.block ? simd::quantize_fp8_blocks(items[i], range)
+                                   : simd::quantize_fp8_elements(items[i], range, peaks[i]);
+    });
+  }
+
  private:
+  template <class Item, class Work>
+  void run_quantizer(std::span<const Item> items, const Work& work) {
+    std::size_t first_bad = items.size();
+    schedule_.run(pool_, [&](std::size_t i, Range range) {
+      if (!work(i, range)) {
+        const std::lock_guard lock(mutex_);
+        first_bad = std::min(first_bad, i);
+      }
+    });
+    if (first_bad != items.size()) {
+      throw UnquantizableWeight::locate(first_bad, items[first_bad].weight);
+    }
+  }
+
   void relayout(std::span<const Relayout> matrices, Direction direction) {
     check(matrices);
     schedule_.clear();
@@ -117,8 +124,9 @@ class SimdKernels final : public Kernels {
     });
   }
 
+  std::mutex mutex_;
   simd::Pool pool_;
-  Schedule schedule_;
+  simd::Schedule schedule_;
 };
 
 }  // namespace

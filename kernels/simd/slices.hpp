@@ -25,4 +25,16 @@ inline std::uint64_t banded_rows(const Relayout& matrix, Direction direction) {
   return flipped ? matrix.shape.columns : matrix.shape.rows;
 }
 
+// The quantizers return false on meeting a scale that is not finite.
+
+/// A word of zero points spans up to this many rows, so one thread takes them all.
+inline constexpr std::uint64_t kZeroPointRows = 8;
+
+bool quantize_int_rows(const IntQuantization& item, Range rows);
+bool quantize_fp8_blocks(const Fp8Quantization& item, Range blocks);
+
+/// With one scale for a whole weight, the peak magnitude of all its slices comes first.
+std::uint32_t peak_of(const Weight& weight, Range elements);
+bool quantize_fp8_elements(const Fp8Quantization& item, Range elements, std::uint32_t peak);
+
 }  // namespace baton::kernels::simd

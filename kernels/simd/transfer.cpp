@@ -9,14 +9,12 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/simd/lines-inl.hpp"
+#include "kernels/simd/floats-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::kernels::simd::HWY_NAMESPACE {
 namespace {
 
-// The hardware's prefetcher stops at each page boundary.
-constexpr std::size_t kPrefetchBytes = 2048;
 // A converted chunk waits in the first-level cache for its digest and its copy.
 constexpr std::size_t kChunkElements = 2048;
 
@@ -132,16 +130,15 @@ HWY_INLINE void narrow_lanes(D d, const std::byte* source, std::byte* destinatio
   const hn::RebindToSigned<D> di;
   const hn::Rebind<std::uint16_t, D> d16;
   const auto bits = load(d, source);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(d, 1));
-  const auto rounded = hn::BitCast(di, hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(d, 0x7FFF)), odd)));
+  const auto rounded = hn::BitCast(di, round_off_lanes<16>(bits));
   const auto magnitude = hn::BitCast(di, hn::And(bits, hn::Set(d, kFloatMagnitude)));
   const auto nan = hn::Gt(magnitude, hn::Set(di, kFloatInfinity));
-  store(hn::DemoteTo(d16, hn::IfThenElse(nan, hn::Set(di, kBfloat16Nan), rounded)), d16, destination);
+  store(hn::DemoteTo(d16, hn::IfThenElse(nan, hn::Set(di, kNan16), rounded)), d16, destination);
 }
 
 template <class D>
 HWY_INLINE void widen_lanes(D d, const std::byte* source, std::byte* destination) {
-  store(hn::ShiftLeft<16>(hn::PromoteTo(d, load(hn::Rebind<std::uint16_t, D>(), source))), d, destination);
+  store(load_high<DType::bfloat16>(d, source, 0), d, destination);
 }
 
 void convert(const std::byte* source, std::byte* destination, std::size_t elements, DType to) {

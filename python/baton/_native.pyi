@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -24,4 +26,19 @@ class Kernels:
         layout: str,
         role: str,
         to_runtime: bool,
+    ) -> None: ...
+    def quantize_int(
+        self,
+        weight: tuple[int, str, int, int],
+        bits: int,
+        group_size: int | None,
+        symmetric: bool,
+        allocate: Callable[[str, int, int, str], int],
+    ) -> None: ...
+    def quantize_fp8(
+        self,
+        weight: tuple[int, str, int, int],
+        block: tuple[int, int] | None,
+        ue8m0: bool,
+        allocate: Callable[[str, int, int, str], int],
     ) -> None: ...

@@ -1,9 +1,13 @@
 #include <fmt/core.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 
 #include <algorithm>
+#include <charconv>
 #include <mutex>
 #include <stdexcept>
 #include <vector>
@@ -18,6 +22,8 @@ namespace nb = nanobind;
 using namespace kernels;
 
 using CopyTable = nb::ndarray<const std::uint64_t, nb::shape<-1, 5>, nb::c_contig, nb::device::cpu>;
+/// Address, dtype, rows and columns.
+using WeightFields = std::tuple<std::uintptr_t, std::string, std::uint64_t, std::uint64_t>;
 using Digests = nb::ndarray<nb::numpy, std::uint64_t, nb::ndim<1>>;
 
 std::byte* pointer(std::uintptr_t address) { return reinterpret_cast<std::byte*>(address); }
@@ -30,9 +36,38 @@ T known(std::optional<T> value, std::string_view what, std::string_view name, st
   return *value;
 }
 
+DType dtype_named(const std::string& name) {
+  return known(parse_dtype(name), "dtype", name, "one that checkpoints use");
+}
+
+void require_none(const std::optional<std::string>& obstacle) {
+  if (obstacle) {
+    throw std::invalid_argument(*obstacle);
+  }
+}
+
+Weight weight_of(const WeightFields& fields) {
+  const auto& [address, dtype, rows, columns] = fields;
+  return {pointer(address), dtype_named(dtype), rows, columns};
+}
+
+std::byte* output(const nb::callable& allocate, const char* name, Extent extent, DType dtype) {
+  const std::string dtype_name(name_of(dtype));
+  return pointer(nb::cast<std::uintptr_t>(allocate(name, extent.rows, extent.columns, dtype_name)));
+}
+
 std::unique_ptr<Kernels> make_kernels(const std::string& device, unsigned threads) {
   if (device == "cpu") {
     return make_simd_kernels(threads);
+  }
+  constexpr std::string_view kPrefix = "cuda:";
+  if (device.starts_with(kPrefix)) {
+    std::uint16_t index = 0;
+    const char* end = device.data() + device.size();
+    const auto [stop, error] = std::from_chars(device.data() + kPrefix.size(), end, index);
+    if (error == std::errc() && stop == end) {
+      return make_cuda_kernels(index);
+    }
   }
   throw std::invalid_argument(fmt::format("device must be cpu or cuda:N, not '{}'", device));
 }
@@ -58,20 +93,44 @@ class PythonKernels {
   void relayout(std::uintptr_t source, std::uintptr_t destination, std::uint64_t experts, std::uint64_t rows,
                 std::uint64_t columns, const std::string& dtype, const std::string& layout_name,
                 const std::string& role, bool to_runtime) {
-    const ExpertShape shape{known(parse_role(role), "role", role, "w13 or w2"),
-                            known(parse_dtype(dtype), "dtype", dtype, "one that checkpoints use"), rows,
+    const ExpertShape shape{known(parse_role(role), "role", role, "w13 or w2"), dtype_named(dtype), rows,
                             columns};
     const Layout layout =
         known(parse_layout(layout_name), "layout", layout_name, "canonical, transposed or blocked");
-    if (const auto obstacle = layout_obstacle(shape, layout)) {
-      throw std::invalid_argument(*obstacle);
-    }
+    require_none(layout_obstacle(shape, layout));
     const std::uint64_t bytes = rows * columns * size_of(shape.dtype);
     std::vector<Relayout> matrices(experts);
     for (std::uint64_t i = 0; i < experts; ++i) {
       matrices[i] = {pointer(source + i * bytes), pointer(destination + i * bytes), shape, layout};
     }
     without_gil([&] { to_runtime ? kernels_->to_runtime(matrices) : kernels_->to_canonical(matrices); });
+  }
+
+  // The quantizers get each output from allocate(name, rows, columns, dtype), which returns its address.
+
+  void quantize_int(const WeightFields& fields, unsigned bits, std::optional<std::uint64_t> group_size,
+                    bool symmetric, const nb::callable& allocate) {
+    const Weight weight = weight_of(fields);
+    const IntScheme scheme{bits, group_size, symmetric};
+    require_none(quantization_obstacle(weight, scheme));
+    const IntShapes shapes = output_shapes(weight, scheme);
+    const IntQuantization item{
+        weight, scheme, output(allocate, "weight_packed", shapes.packed, DType::int32),
+        output(allocate, "weight_scale", shapes.scales, weight.dtype),
+        symmetric ? nullptr : output(allocate, "weight_zero_point", shapes.zero_points, DType::int32)};
+    without_gil([&] { kernels_->quantize_int({&item, 1}); });
+  }
+
+  void quantize_fp8(const WeightFields& fields, std::optional<std::pair<std::uint64_t, std::uint64_t>> block,
+                    bool ue8m0, const nb::callable& allocate) {
+    const Weight weight = weight_of(fields);
+    const Fp8Scheme scheme{block ? std::optional(Extent{block->first, block->second}) : std::nullopt, ue8m0};
+    require_none(quantization_obstacle(weight, scheme));
+    const Fp8Quantization item{weight, scheme,
+                               output(allocate, "weight", {weight.rows, weight.columns}, DType::float8_e4m3),
+                               output(allocate, block ? "weight_scale_inv" : "weight_scale",
+                                      scale_shape(weight, scheme), DType::float32)};
+    without_gil([&] { kernels_->quantize_fp8({&item, 1}); });
   }
 
  private:
@@ -94,7 +153,11 @@ void bind_kernels(nb::module_& module) {
       .def(nb::init<const std::string&, unsigned>(), "device"_a, "threads"_a)
       .def("copy", &PythonKernels::copy, "table"_a.noconvert(), "digest"_a)
       .def("relayout", &PythonKernels::relayout, "source"_a, "destination"_a, "experts"_a, "rows"_a,
-           "columns"_a, "dtype"_a, "layout"_a, "role"_a, "to_runtime"_a);
+           "columns"_a, "dtype"_a, "layout"_a, "role"_a, "to_runtime"_a)
+      .def("quantize_int", &PythonKernels::quantize_int, "weight"_a, "bits"_a, "group_size"_a.none(),
+           "symmetric"_a, "allocate"_a)
+      .def("quantize_fp8", &PythonKernels::quantize_fp8, "weight"_a, "block"_a.none(), "ue8m0"_a,
+           "allocate"_a);
 }
 
 }  // namespace baton::python

@@ -1,2 +1,7 @@
-baton_test(kernels baton_kernels backends.cpp layout_test.cpp transfer_test.cpp)
+baton_test(kernels baton_kernels backends.cpp layout_test.cpp quantization_test.cpp transfer_test.cpp)
 target_link_libraries(kernels_test PRIVATE hwy::hwy)
+target_compile_options(kernels_test PRIVATE -ffp-contract=off)
+if(BATON_HAS_CUDA)
+  target_compile_definitions(kernels_test PRIVATE BATON_HAS_CUDA)
+  target_link_libraries(kernels_test PRIVATE CUDA::cudart_static)
+endif()

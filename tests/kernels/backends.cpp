@@ -3,8 +3,15 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <random>
+
+#ifdef BATON_HAS_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+#include "tests/kernels/host_device.hpp"
 
 namespace baton::kernels {
 namespace {
@@ -20,6 +27,22 @@ Bytes run_on_host(Kernels& kernels, const Image& image,
   call(kernels, base);
   return {base, base + image.bytes().size()};
 }
+
+#ifdef BATON_HAS_CUDA
+Bytes run_on_gpu(Kernels& kernels, const Image& image,
+                 const std::function<void(Kernels&, std::byte*)>& call) {
+  Bytes bytes = image.bytes();
+  void* base = nullptr;
+  EXPECT_EQ(cudaMalloc(&base, bytes.size()), cudaSuccess);
+  const std::unique_ptr<void, decltype(&cudaFree)> owner(base, cudaFree);
+  EXPECT_EQ(cudaMemcpy(base, bytes.data(), bytes.size(), cudaMemcpyHostToDevice), cudaSuccess);
+  // A copy from pageable memory may return before its last bytes arrive.
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  call(kernels, static_cast<std::byte*>(base));
+  EXPECT_EQ(cudaMemcpy(bytes.data(), base, bytes.size(), cudaMemcpyDeviceToHost), cudaSuccess);
+  return bytes;
+}
+#endif
 
 }  // namespace
 
@@ -41,6 +64,8 @@ std::vector<Backend> all_backends() {
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     backends.push_back({hwy::TargetName(target), [] { return make_simd_kernels(3); }, target});
   }
+  backends.push_back({"grid_on_host", [] { return std::make_unique<cuda::GridKernels<HostDevice>>(); }});
+  backends.push_back({"cuda", [] { return make_cuda_kernels(0); }, 0, true});
   return backends;
 }
 
@@ -58,12 +83,27 @@ std::size_t Image::reserve(std::size_t bytes, std::size_t skew) {
 
 void BackendTest::SetUp() {
   hwy::SetSupportedTargetsForTest(GetParam().highway_target);
-  kernels_ = GetParam().make();
+  try {
+    kernels_ = GetParam().make();
+  } catch (const std::runtime_error& error) {
+    const char* required = std::getenv("BATON_REQUIRE_GPU");
+    if (!GetParam().on_gpu || (required != nullptr && required == std::string_view("1"))) {
+      FAIL() << error.what();
+    }
+    GTEST_SKIP() << "needs a GPU: " << error.what();
+  }
 }
 
 void BackendTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
-Bytes BackendTest::run(const Image& image, const Call& call) { return run_on_host(*kernels_, image, call); }
+Bytes BackendTest::run(const Image& image, const Call& call) {
+#ifdef BATON_HAS_CUDA
+  if (GetParam().on_gpu) {
+    return run_on_gpu(*kernels_, image, call);
+  }
+#endif
+  return run_on_host(*kernels_, image, call);
+}
 
 Bytes BackendTest::run_reference(const Image& image, const Call& call) {
   return run_on_host(*make_reference_kernels(), image, call);

@@ -169,6 +169,10 @@ TEST_P(Transfers, ABadItemIsNamedAndNothingIsWritten) {
 
 INSTANTIATE_TEST_SUITE_P(, Transfers, testing::ValuesIn(all_backends()), testing::PrintToStringParamName());
 
+TEST(CudaKernels, AMissingDeviceIsNamed) {
+  EXPECT_THAT([] { make_cuda_kernels(9999); }, ThrowsMessage<std::runtime_error>(HasSubstr("cuda:9999: ")));
+}
+
 TEST(SimdKernels, ZeroThreadsAreRefused) { EXPECT_THROW(make_simd_kernels(0), std::invalid_argument); }
 
 }  // namespace

@@ -1,0 +1,103 @@
+#include <cuda_runtime.h>
+
+#include <bit>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/cuda/device_block.cuh"
+#include "kernels/cuda/grid_kernels.hpp"
+
+namespace baton::kernels {
+namespace cuda {
+namespace {
+
+template <class Kernel>
+__global__ void __launch_bounds__(kThreads, Kernel::kBlocksPerMultiprocessor)
+    run_grid(const Grid<Kernel> grid) {
+  run_block(grid, DeviceBlock(), blockIdx.x);
+}
+
+template <auto kRelease>
+struct Releaser {
+  template <class T>
+  void operator()(T* handle) const {
+    kRelease(handle);
+  }
+};
+
+class Gpu {
+ public:
+  explicit Gpu(int device) : device_(device) {
+    select();
+    int multiprocessors = 0;
+    require(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
+            "describe the device");
+    max_blocks_ = multiprocessors * kBlocksPerMultiprocessor;
+    cudaStream_t stream = nullptr;
+    require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+    stream_.reset(stream);
+  }
+
+  std::uint64_t max_blocks() const { return max_blocks_; }
+
+  /// Every call starts here.
+  Mirror reserve(std::size_t bytes) {
+    select();
+    if (bytes > capacity_) {
+      const std::size_t capacity = std::bit_ceil(std::max(bytes, kFirstCapacity));
+      std::byte* memory = nullptr;
+      require(cudaMallocHost(&memory, capacity), "allocate pinned memory for a list");
+      host_table_.reset(memory);
+      require(cudaMalloc(&memory, capacity), "allocate device memory for a list");
+      device_table_.reset(memory);
+      capacity_ = capacity;
+    }
+    return {host_table_.get(), device_table_.get()};
+  }
+
+  void copy(std::byte* destination, const std::byte* source, std::size_t bytes) {
+    if (bytes != 0) {
+      require(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream_.get()), "start a copy");
+    }
+  }
+
+  template <class Kernel>
+  void launch(Grid<Kernel> grid, std::uint32_t blocks) {
+    void* arguments[] = {&grid};
+    require(cudaLaunchKernel(run_grid<Kernel>, blocks, kThreads, arguments, 0, stream_.get()),
+            "launch a kernel");
+  }
+
+  void wait() { require(cudaStreamSynchronize(stream_.get()), "finish a kernel"); }
+
+ private:
+  // Many more than run at once, so that the last ones leave the device idle only briefly.
+  static constexpr std::uint64_t kBlocksPerMultiprocessor = 64;
+  static constexpr std::size_t kFirstCapacity = 1 << 20;
+
+  void select() { require(cudaSetDevice(device_), "select the device"); }
+
+  void require(cudaError_t status, const char* action) const {
+    if (status != cudaSuccess) {
+      throw std::runtime_error("cuda:" + std::to_string(device_) + ": could not " + action + ": " +
+                               cudaGetErrorString(status));
+    }
+  }
+
+  int device_;
+  std::uint64_t max_blocks_ = 0;
+  std::size_t capacity_ = 0;
+  std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>> stream_;
+  std::unique_ptr<std::byte, Releaser<cudaFreeHost>> host_table_;
+  std::unique_ptr<std::byte, Releaser<cudaFree>> device_table_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Kernels> make_cuda_kernels(int device) {
+  return std::make_unique<cuda::GridKernels<cuda::Gpu>>(device);
+}
+
+}  // namespace baton::kernels
