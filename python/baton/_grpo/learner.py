@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from baton._batch import Batch
+from baton import Batch, load_model
 from baton._grpo.forward import recompute_activations, response_logits
 from baton._grpo.objective import clipped_loss, kl_estimate
 from baton._grpo.ranks import max_over_ranks, sum_gradients, sum_over_ranks
 from baton._grpo.shares import MicroBatch, cut_share
-from baton._loading import load_model
 
 _LOGPROB_DIFF = "logprob/mean_abs_diff"
 _TOKEN_METRICS = ("loss", "kl", "clip_fraction", "entropy", _LOGPROB_DIFF)

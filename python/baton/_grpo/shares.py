@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from baton._batch import Batch
+from baton import Batch
 from baton._grpo.objective import group_advantages
 from baton._grpo.ranks import max_over_ranks
 

@@ -11,6 +11,7 @@ from baton._task.errors import bad_input, suggest
 
 MAX_LINE_BYTES = 64 << 20
 
+_EXCERPT = 60
 _FORMAT = 'the file must be JSONL, with one object such as {"prompt": "..."} on each line'
 
 
@@ -73,7 +74,8 @@ def _parse(row: Row) -> dict[str, Any]:
     try:
         columns = json.loads(row.text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        raise row.fault(f"not valid JSON at column {error.colno} ({error.msg}); {_FORMAT}") from error
+        place = f"column {error.colno} of {row.text[:_EXCERPT]!r}{'...' if len(row.text) > _EXCERPT else ''}"
+        raise row.fault(f"not valid JSON at {place} ({error.msg}); {_FORMAT}") from error
     except RecursionError as error:
         raise row.fault("the row is nested too deeply; flatten it") from error
     except ValueError as error:

@@ -1,16 +1,8 @@
 """The task process's answers to the coordinator."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
 from baton._channel import Request, RequestError, unexpected
 from baton._messages import Message, Prepare, Prompts, Score, Scores, TakePrompts
-from baton._task.data import read_rows
-from baton._task.reward import Reward
-
-if TYPE_CHECKING:
-    from baton._task.task import Task
+from baton._task.task import Task
 
 
 class Service:
@@ -20,7 +12,7 @@ class Service:
     def handle(self, request: Request) -> Message:
         match request.body:
             case Prepare(job):
-                self._task = _prepare(job)
+                self._task = Task(job)
                 return self._task.prepared
             case TakePrompts(position, count):
                 task = self._prepared_task()
@@ -37,16 +29,7 @@ class Service:
                 return Scores([task.score(sample) for sample in samples])
         raise unexpected(request)
 
-    def _prepared_task(self) -> "Task":
+    def _prepared_task(self) -> Task:
         if self._task is None:
             raise RequestError("refused", "the task is not prepared yet")
         return self._task
-
-
-def _prepare(job: Mapping[str, Any]) -> "Task":
-    rows = read_rows(Path(job["data"]["path"]), job["data"]["prompt_key"], job["data"]["label_key"])
-    reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
-    # Importing transformers takes seconds, which a fault in the data or the reward need not wait for.
-    from baton._task.task import Task
-
-    return Task(job, rows, reward)

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from baton import _messages
 from baton._messages import Logprobs, Prepared, Prompt, Tokens
-from baton._task.data import Row
+from baton._task.data import read_rows
 from baton._task.errors import bad_input
 from baton._task.model import ModelSource, check_reference, gpu_memory
 from baton._task.order import row_at
@@ -21,20 +22,22 @@ _PROBE_CANDIDATES = 64
 
 
 class Task:
-    def __init__(self, job: Mapping[str, Any], rows: Sequence[Row], reward: Reward) -> None:
+    def __init__(self, job: Mapping[str, Any]) -> None:
+        """Checks the inputs from the cheapest to the dearest, which is a download of the weights."""
         self._job = job
-        self._rows = rows
-        self._reward = reward
+        data = job["data"]
+        self._rows = read_rows(Path(data["path"]), data["prompt_key"], data["label_key"])
+        self._reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
         model = ModelSource(job["model"]["path"], job["model"]["dtype"], "model.path")
         self._tokenizer = model.load_tokenizer()
         self._prompts = PromptEncoder(
             tokenizer=self._tokenizer,
-            prompt_key=job["data"]["prompt_key"],
-            chat=job["data"]["chat"],
+            prompt_key=data["prompt_key"],
+            chat=data["chat"],
             vocabulary=model.vocabulary,
             context=model.context,
             max_new_tokens=job["rollout"]["max_new_tokens"],
-        ).encode(rows)
+        ).encode(self._rows)
         longest_prompt = max(map(len, self._prompts))
         self._prepare_reference(model, longest_prompt + job["rollout"]["max_new_tokens"])
         model.fetch_weights()
@@ -42,7 +45,7 @@ class Task:
             model_folder=str(model.folder),
             manifest=model.manifest,
             quantization_config=job["model"].get("quantization_config", model.quantization_config()),
-            rows=len(rows),
+            rows=len(self._rows),
             longest_prompt=longest_prompt,
             stop_tokens=model.stop_tokens(self._tokenizer),
             kv_bytes_per_token=model.kv_bytes_per_token(),

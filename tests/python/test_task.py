@@ -1,0 +1,359 @@
+"""The task process: models, data, order and rewards."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import zmq
+from safetensors.torch import load_file, save_file
+
+from baton import _messages as wire
+from baton._channel import Request, RequestError
+from baton._loading import load_model
+from baton._task import data
+from baton._task.service import Service
+from baton._wire import Envelope, decode, encode
+
+QUICKSTART = Path(__file__).parents[2] / "configs" / "quickstart"
+GOOD_ROW = b'{"prompt": "31=", "label": "13"}\n'
+EOS, UNK = 14, 15
+TEMPLATE = (
+    "{{ eos_token }}{% for m in messages %}{{ m.content }},{% endfor %}{{ '=' if add_generation_prompt }}"
+)
+
+
+class Inputs:
+    """A valid job in a folder of its own, for a test to change."""
+
+    def __init__(self, folder):
+        self.model = Path(shutil.copytree(QUICKSTART / "model", folder / "model"))
+        self.data = folder / "prompts.jsonl"
+        self.data.write_bytes(GOOD_ROW)
+        self.reward = folder / "rewards.py"
+        self.reward.write_text("def score(sample):\n    return len(sample.response)\n")
+        self.job = {
+            "seed": 0,
+            "model": {"path": str(self.model), "dtype": "bfloat16"},
+            "data": {"path": str(self.data), "prompt_key": "prompt", "label_key": "label"}
+            | {"chat": False, "shuffle": False},
+            "reward": {"function": f"{self.reward}:score", "timeout": 30},
+            "rollout": {"max_new_tokens": 4},
+            "cluster": {"device": "cpu"},
+            "trainer": {"reference_model": None},
+        }
+        self.service = Service()
+
+    def edit(self, file="config.json", **changes):
+        path = self.model / file
+        path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+    def save_weights(self, **options):
+        load_model(str(self.model)).save_pretrained(self.model, **options)
+
+    def ask(self, body):
+        return self.service.handle(Request(1, body))
+
+    def prepare(self):
+        return self.ask(wire.Prepare(self.job))
+
+    def take(self, position, count):
+        return [(p.row, p.tokens.tolist()) for p in self.ask(wire.TakePrompts(position, count)).prompts]
+
+    def refusal(self, key):
+        with pytest.raises(RequestError) as caught:
+            self.prepare()
+        assert (caught.value.reply.code, caught.value.reply.key) == ("bad_input", key)
+        return str(caught.value)
+
+    def score(self, source, *samples):
+        self.reward.write_text(source)
+        self.prepare()
+        return self.ask(wire.Score(list(samples) or [sample([1])])).rewards
+
+
+def sample(response, row=0, finish="length"):
+    tokens = np.array(response, np.int32)
+    return wire.Sample(0, row, 0, tokens, tokens, tokens.astype(np.float32), tokens, finish)
+
+
+@pytest.fixture
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return Inputs(tmp_path)
+
+
+def test_process_says_hello_and_serves(inputs):
+    with zmq.Context.instance().socket(zmq.ROUTER) as router:
+        router.linger, router.rcvtimeo = 0, 300_000
+        port = router.bind_to_random_port("tcp://127.0.0.1")
+        process = subprocess.Popen([sys.executable, "-m", "baton._task", f"tcp://127.0.0.1:{port}"])
+        try:
+            peer, *frames = router.recv_multipart()
+            hello = decode(frames)
+            assert hello.body == wire.Hello("task", 0)
+            router.send_multipart([peer, *encode(Envelope("test", wire.Ok(), reply_to=hello.id))])
+            replies = []
+            requests = [wire.TakePrompts(0, 1), wire.Prepare(inputs.job), wire.Score([sample([1, 3])])]
+            for number, body in enumerate(requests, start=1):
+                router.send_multipart([peer, *encode(Envelope("test", body, id=number))])
+                replies.append(decode(router.recv_multipart()[1:]).body)
+        finally:
+            process.kill()
+            process.wait()
+    assert (replies[0].code, replies[1].rows, replies[2].rewards) == ("refused", 1, [2.0])
+
+
+def test_prepared_describes_the_model_and_the_data(inputs):
+    inputs.data.write_bytes(GOOD_ROW + b'{"prompt": "98765=", "label": 1}\n' * 9)
+    inputs.edit(eos_token_id=12, num_key_value_heads=2, head_dim=8)
+    inputs.edit("generation_config.json", eos_token_id=[11, 12])
+    prepared = inputs.prepare()
+    assert (prepared.rows, prepared.longest_prompt, prepared.gpu_memory) == (10, 6, [])
+    assert prepared.stop_tokens == [11, 12, EOS]
+    assert prepared.kv_bytes_per_token == 2 * 2 * (8 + 8) * 2
+    assert prepared.probe.tokens.tolist() == ([3, 1, 10] + [9, 8, 7, 6, 5, 10] * 5)[:32]
+    assert prepared.probe.candidates.tolist() == list(range(16))
+
+
+@pytest.mark.parametrize(
+    ("in_file", "in_job", "expected"),
+    [
+        ({}, {}, None),
+        ({"quantization_config": {}}, {}, {}),
+        ({"quantization_config": {"quant_method": "fp8"}}, {}, {"quant_method": "fp8"}),
+        ({"quantization_config": {"quant_method": "fp8"}}, {"quantization_config": None}, None),
+        ({}, {"quantization_config": {}}, {}),
+    ],
+)
+def test_absent_null_and_empty_quantization_differ(inputs, in_file, in_job, expected):
+    inputs.edit(**in_file)
+    inputs.job["model"] |= in_job
+    assert inputs.prepare().quantization_config == expected
+
+
+def test_random_start_depends_on_the_seed_alone_and_saves_as_an_ordinary_model(inputs):
+    first = load_model(str(inputs.model), seed=1).lm_head.weight
+    torch.rand(3)
+    assert torch.equal(
+        load_model(str(inputs.model), seed=1, dtype=torch.bfloat16).lm_head.weight, first.bfloat16()
+    )
+    assert not torch.equal(load_model(str(inputs.model), seed=2).lm_head.weight, first)
+    inputs.save_weights()
+    assert "baton_random_init" not in (inputs.model / "config.json").read_text()
+
+
+def test_missing_weights_are_an_error_without_the_mark(inputs):
+    inputs.edit(baton_random_init=False)
+    assert "baton_random_init" in inputs.refusal("model.path")
+    (inputs.model / "pytorch_model.bin").touch()
+    assert "pickled" in inputs.refusal("model.path")
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-1])])
+def test_an_absent_or_cut_shard_is_named(inputs, damage):
+    inputs.save_weights(max_shard_size="1MB")
+    inputs.prepare()
+    shard = max(inputs.model.glob("*.safetensors"))
+    damage(shard)
+    assert shard.name in inputs.refusal("model.path")
+
+
+@pytest.mark.parametrize(
+    ("replacement", "cause"),
+    [({}, "is missing"), ({"model.norm.weight": torch.ones(129)}, "is .129. instead")],
+)
+def test_weights_that_do_not_fit_are_never_replaced_by_random_ones(inputs, replacement, cause):
+    inputs.save_weights()
+    tensors = load_file(inputs.model / "model.safetensors")
+    kept = {name: tensor.clone() for name, tensor in tensors.items() if name != "model.norm.weight"}
+    save_file(kept | replacement, inputs.model / "model.safetensors")
+    assert "model.norm.weight" in inputs.refusal("model.path")
+    with pytest.raises(ValueError, match=f"model.norm.weight {cause}"):
+        load_model(str(inputs.model))
+
+
+def test_quantized_weights_are_refused(inputs):
+    save_file({"weight": torch.zeros(2, dtype=torch.float8_e4m3fn)}, inputs.model / "model.safetensors")
+    inputs.edit(quantization_config={"quant_method": "fp8"})
+    assert "is quantized" in inputs.refusal("model.path")
+
+
+def test_a_models_own_code_is_never_run(inputs):
+    (inputs.model / "own.py").write_text(f"open({str(inputs.model / 'ran')!r}, 'w')")
+    inputs.edit(model_type="own", auto_map={"AutoConfig": "own.Config"})
+    assert "runs no code" in inputs.refusal("model.path")
+    assert not (inputs.model / "ran").exists()
+
+
+def test_a_missing_tokenizer_config_or_folder_is_named(inputs):
+    for file in inputs.model.glob("tokenizer*"):
+        file.unlink()
+    assert "tokenizer" in inputs.refusal("model.path")
+    (inputs.model / "config.json").unlink()
+    assert "no config.json" in inputs.refusal("model.path")
+    inputs.model.rmdir()
+    assert "not a folder" in inputs.refusal("model.path")
+
+
+def test_the_reference_must_share_the_vocabulary(inputs, tmp_path):
+    other = Inputs(tmp_path / "other")
+    inputs.job["trainer"]["reference_model"] = str(other.model)
+    inputs.prepare()
+    tokenizer = other.model / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"+"', '"-"'))
+    assert "'+' at id 11" in inputs.refusal("trainer.reference_model")
+    other.edit(vocab_size=32)
+    assert "32 tokens" in inputs.refusal("trainer.reference_model")
+
+
+def test_byte_order_mark_line_ends_and_blank_lines_change_nothing(inputs):
+    inputs.data.write_bytes(
+        b'\xef\xbb\xbf\r\n{"prompt": "1", "label": 1}\r\n \r\n{"prompt": "2", "label": "\xe2\x80\xa8"}'
+    )
+    assert inputs.prepare().rows == 2
+    assert inputs.take(0, 3) == [(0, [1]), (1, [2]), (0, [1])]
+
+
+@pytest.mark.parametrize(
+    ("line", "key", "cause"),
+    [
+        (b'{"prompt": "1", "label": 1', "data.path", "not valid JSON"),
+        (b'["1", 1]', "data.path", "not an object"),
+        (b'{"prompt": "\xe9", "label": 1}', "data.path", "not UTF-8"),
+        (b'{"prompt": "\\ud83d", "label": 1}', "data.path", "half a character"),
+        (b'{"prompt": "1", "label": 1, "label": 2}', "data.path", "'label' is repeated"),
+        pytest.param(b"[" * 100_000, "data.path", "nested too deeply", id="nesting"),
+        (b'{"Prompt": "1", "label": 1}', "data.prompt_key", "did you mean 'Prompt'"),
+        (b'{"prompt": "1", "answer": 1}', "data.label_key", "it has 'prompt', 'answer'"),
+        (b'{"prompt": " ", "label": 1}', "data.path", "is empty"),
+        (b'{"prompt": [], "label": 1}', "data.path", "is empty"),
+        (b'{"prompt": 12, "label": 1}', "data.path", "not 12"),
+        (b'{"prompt": [{"from": "human"}], "label": 1}', "data.path", "message 1"),
+        (b'{"prompt": [{"role": "user", "content": "1"}], "label": 1}', "data.path", "no chat template"),
+    ],
+)
+def test_a_bad_row_is_reported_with_its_line(inputs, line, key, cause):
+    inputs.data.write_bytes(GOOD_ROW + b"\n" + line + b"\n" + GOOD_ROW)
+    message = inputs.refusal(key)
+    assert message.startswith(f"{inputs.data}:3: ")
+    assert cause in message
+
+
+def test_an_overlong_empty_or_absent_file_is_refused(inputs, monkeypatch):
+    monkeypatch.setattr(data, "MAX_LINE_BYTES", 8)
+    assert "longer than" in inputs.refusal("data.path")
+    inputs.data.write_text("\n")
+    assert "no rows" in inputs.refusal("data.path")
+    inputs.data.unlink()
+    assert "No such file" in inputs.refusal("data.path")
+
+
+def test_a_prompt_must_fit_the_context_and_the_vocabulary(inputs):
+    inputs.edit(max_position_embeddings=7, vocab_size=11, eos_token_id=None)
+    inputs.prepare()
+    inputs.edit(max_position_embeddings=6)
+    assert ":1: the prompt's 3 tokens and 4 new ones" in inputs.refusal("data.path")
+    inputs.edit(vocab_size=10)
+    assert ":1: the prompt has token id 10 ('=')" in inputs.refusal("data.path")
+
+
+def test_chat_prompts_get_the_template_and_one_start_token(inputs):
+    inputs.job["data"]["chat"] = True
+    assert "no chat template" in inputs.refusal("data.chat")
+    start = {"<eos>": {"id": "<eos>", "ids": [EOS], "tokens": ["<eos>"]}}
+    single = [{"SpecialToken": {"id": "<eos>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    adds_start = {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": start}
+    inputs.edit("tokenizer.json", post_processor=adds_start)
+    inputs.edit("tokenizer_config.json", chat_template=TEMPLATE)
+    inputs.data.write_text('{"prompt": [{"role": "user", "content": "5"}]}\n{"prompt": "5"}')
+    inputs.job["data"]["label_key"] = None
+    inputs.prepare()
+    assert inputs.take(0, 2) == [(0, [EOS, 5, 12, 10]), (1, [EOS, 5, 12, 10])]
+    inputs.job["data"]["chat"] = False
+    inputs.prepare()
+    assert inputs.take(0, 2) == [(0, [EOS, 5, 12, 10]), (1, [EOS, 5])]
+
+
+def test_each_epoch_is_a_new_seeded_permutation(inputs):
+    inputs.data.write_bytes(GOOD_ROW * 20)
+    inputs.job["data"]["shuffle"] = True
+    inputs.prepare()
+    stream = inputs.take(0, 40)
+    rows = [row for row, _ in stream]
+    assert sorted(rows[:20]) == sorted(rows[20:]) == list(range(20))
+    assert rows[:20] != rows[20:]
+    assert inputs.take(17, 9) == stream[17:26]
+    inputs.job["seed"] = 1
+    inputs.prepare()
+    assert inputs.take(0, 40) != stream
+
+
+def test_the_reward_sees_the_row_as_typed(inputs, tmp_path):
+    inputs.data.write_bytes(GOOD_ROW + b'\n{"prompt": "7", "label": "007", "extra": [7]}')
+    inputs.edit(eos_token_id=12)
+    (tmp_path / "seen_samples.py").write_text("samples = []")
+    source = "from seen_samples import samples\ndef score(sample):\n    samples.append(sample)\n    return 1"
+    inputs.score(source, sample([0, UNK, 7, 12], row=1, finish="stop"), sample([1]))
+    stopped, cut = sys.modules.pop("seen_samples").samples
+    assert (stopped.prompt, stopped.response, stopped.label, stopped.row) == ("7", "07", "007", 1)
+    assert (stopped.columns["extra"], stopped.response_tokens) == ([7], (0, UNK, 7, 12))
+    assert (stopped.truncated, cut.truncated) == (False, True)
+
+
+@pytest.mark.parametrize("value", ["True", "np.bool_(1)", "np.float16(1)", "torch.tensor(1.0)", "np.ones(1)"])
+def test_bools_and_array_scalars_are_numbers(inputs, value):
+    [reward] = inputs.score(f"import numpy as np, torch\nscore = lambda sample: {value}")
+    assert type(reward) is float
+    assert reward == 1
+
+
+def test_an_async_reward_keeps_its_loop(inputs):
+    source = "import asyncio\nloops = set()\nasync def score(sample):\n"
+    source += "    loops.add(asyncio.get_running_loop())\n    return len(loops)"
+    assert inputs.score(source, sample([1]), sample([2])) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("return None", "returned None"),
+        ("return float('nan')", "returned nan"),
+        ("return 1e39", "returned 1e.39"),
+        ("return '1'", "returned '1'"),
+        ("return 1 / 0", "raised ZeroDivisionError at .*rewards.py:3: division by zero"),
+        ("sys.exit(0)", r"called sys.exit\(0\) at .*rewards.py:3"),
+        ("while True: pass", r"ran past reward.timeout \(0.5s\)"),
+        ("try: time.sleep(900)\n    except BaseException: return 0", "ran past reward.timeout"),
+    ],
+)
+@pytest.mark.parametrize("keyword", ["def", "async def"])
+def test_a_failing_reward_names_function_row_and_cause(inputs, keyword, body, cause):
+    inputs.job["reward"]["timeout"] = 0.5 if "timeout" in cause else 30
+    with pytest.raises(RequestError, match=f"rewards.py:score, on row 0, {cause}") as caught:
+        inputs.score(f"import sys, time\n{keyword} score(sample):\n    {body}")
+    assert caught.value.reply.code == "failed"
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("def scores(sample): return 1", "did you mean 'scores'"),
+        ("def score(response, label): return 1", "write def score(sample)"),
+        ("\ndef score(:", "rewards.py:2"),
+        ("import no_such_module", "rewards.py:1: No module named"),
+        ("raise SystemExit(0)", "sys.exit(0)"),
+    ],
+)
+def test_an_unusable_reward_is_refused_up_front(inputs, source, cause):
+    inputs.reward.write_text(source)
+    assert cause in inputs.refusal("reward.function")
+
+
+def test_a_misspelt_reward_file_gets_a_suggestion(inputs):
+    inputs.job["reward"]["function"] = f"{inputs.reward.with_name('reward.py')}:score"
+    assert "did you mean 'rewards.py'" in inputs.refusal("reward.function")
