@@ -8,7 +8,7 @@
 
 namespace baton::job {
 
-inline constexpr std::size_t kMaxFileBytes = std::size_t{4} << 20;
+inline constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
 
 /// These three count an alias as a copy of its anchor.
 inline constexpr std::size_t kMaxNesting = 32;

@@ -102,7 +102,7 @@ TEST_F(SavedFiles, SizeIsLimited) {
   std::string text = kMinimal;
   text.resize(kMaxFileBytes, '#');
   EXPECT_EQ(refusal(text), "accepted");
-  EXPECT_THAT(refusal(text + "#"), StartsWith("jobs/job.yaml: larger than the limit of 4 MiB"));
+  EXPECT_THAT(refusal(text + "#"), StartsWith("jobs/job.yaml: larger than the limit of 1 MiB"));
 }
 
 TEST_F(SavedFiles, NestingIsLimitedThroughAliasesToo) {
@@ -124,7 +124,7 @@ TEST_F(SavedFiles, AliasExpansionIsLimited) {
     }
     return text;
   };
-  EXPECT_THAT(refusal(doubled("[]", 28)), HasSubstr("passes the limit of 200000 values or 4 MiB"));
+  EXPECT_THAT(refusal(doubled("[]", 28)), HasSubstr("passes the limit of 200000 values or 1 MiB"));
   EXPECT_THAT(refusal(doubled(std::string(100'000, 'x'), 8)), HasSubstr("passes the limit"));
 }
 
