@@ -29,6 +29,7 @@ cluster:
 
 trainer:
   learning_rate: 3e-4
+  beta1: 0.5
 
 engine:
   moe_layout: blocked

@@ -36,7 +36,7 @@ def average_gradients(model, ranks):
 def main():
     with baton.Trainer() as job:
         model = baton.load_model(job.model_path, seed=job.config["seed"]).to(job.device)
-        optimizer = torch.optim.Adam(model.parameters(), lr=3e-4)
+        optimizer = torch.optim.Adam(model.parameters(), lr=3e-4, betas=(0.5, 0.999))
         job.attach(model, optimizer)
         job.publish()
         for batch in job:
