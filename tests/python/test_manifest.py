@@ -140,8 +140,6 @@ def real_config(name, folder):
         ("GLM-5", 744, 75),
         ("DeepSeek-V3", 671, 58),
         ("DeepSeek-V3.2", 671, 58),
-        ("Kimi-K2-Instruct", 1026, 60),
-        ("Kimi-K2.5", 1026, 60),
     ],
 )
 def test_real_configs_give_their_known_sizes(tmp_path, name, billions, moe_layers):
@@ -150,6 +148,12 @@ def test_real_configs_give_their_known_sizes(tmp_path, name, billions, moe_layer
     fused = [spec for spec in specs if spec.role == "w13"]
     assert len(fused) == moe_layers
     assert all(len(spec.tensors) == 2 * spec.shape[0] for spec in fused)
+
+
+@pytest.mark.parametrize("name", ["Kimi-K2-Instruct", "Kimi-K2.5"])
+def test_real_configs_that_need_remote_code_are_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="custom code"):
+        build_skeleton(real_config(name, tmp_path), torch.bfloat16)
 
 
 def test_a_model_assembled_from_checkpoint_names_runs_and_saves(any_model, tmp_path):
@@ -218,3 +222,15 @@ def test_candidate_logprobs_are_those_of_eval_mode_and_leave_no_trace(tmp_path):
     np.testing.assert_allclose(values, expected.detach().flatten(), rtol=1e-6)
     assert [module.training for module in model.modules()] == modes
     assert torch.equal(torch.get_rng_state(), generator)
+
+
+def test_candidate_logprobs_do_not_round_logits_that_share_a_large_offset(tmp_path):
+    model = load(
+        save_tiny_model(tmp_path, "gpt2", tie_word_embeddings=False, vocab_size=5000), torch.bfloat16
+    )
+    model.transformer.ln_f.weight.data[0] = 0
+    model.transformer.ln_f.bias.data[0] = 1
+    model.lm_head.weight.data[:, 0] = -200
+    narrow = candidate_logprobs(model, PROBE)
+    np.testing.assert_allclose(narrow, candidate_logprobs(model.float(), PROBE), atol=0.01)
+    assert not model.lm_head._forward_hooks

@@ -60,6 +60,8 @@ FAMILIES = {
         "num_attention_heads": 4,
     },
     "bart": {"d_model": 64, "decoder_layers": 2, "decoder_attention_heads": 4, "decoder_ffn_dim": 64},
+    "roberta": _DECODER | {"is_decoder": True, "pad_token_id": 1},
+    "recurrent_gemma": _DECODER | {"lru_width": 128, "block_types": ["recurrent", "attention"]},
     "openai-gpt": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128},
 }
 

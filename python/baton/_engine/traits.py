@@ -31,8 +31,10 @@ def traits_of(model: PreTrainedModel) -> Traits:
 
 
 def _cache_layers(model: PreTrainedModel) -> set[type]:
-    """The kinds of layer in the model's cache; none if it has state whose rows cannot be selected."""
-    if not model._supports_default_dynamic_cache():
+    """The kinds of layer in the model's cache; none if a cache does not hold all of its state."""
+    # RoBERTa's kin number positions from the token ids themselves, which a cache does not keep.
+    reads_all_ids = any(hasattr(module, "create_position_ids_from_input_ids") for module in model.modules())
+    if reads_all_ids or not model._supports_default_dynamic_cache():  # type: ignore[operator]
         return set()
     layers = {type(layer) for layer in cache_utils.DynamicCache(config=model.config).layers}
     has_own_layers = any(layer.__module__ != cache_utils.__name__ for layer in layers)

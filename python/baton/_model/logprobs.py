@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from baton._messages import Floats, Logprobs
+
+# Bounds the memory that widening the output head takes.
+_HEAD_ROWS = 4096
 
 
 def candidate_logprobs(model: PreTrainedModel, request: Logprobs) -> Floats:
@@ -16,7 +19,7 @@ def candidate_logprobs(model: PreTrainedModel, request: Logprobs) -> Floats:
     tokens = torch.tensor(request.tokens, dtype=torch.long, device=device)
     candidates = torch.tensor(request.candidates, dtype=torch.long, device=device)
     generators = torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
-    with torch.no_grad(), generators, _evaluating(model):
+    with torch.no_grad(), generators, _evaluating(model), _wide_logits(model):
         logits = model(input_ids=tokens[None], use_cache=False).logits[0]
         values: Floats = logits.float().log_softmax(-1)[:, candidates].flatten().cpu().numpy()
     return values
@@ -31,3 +34,20 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+@contextmanager
+def _wide_logits(model: PreTrainedModel) -> Iterator[None]:
+    """GPT-2's logits share so large an offset that rounding them to BF16 would be the main error."""
+    head = model.get_output_embeddings()
+    if type(head) is nn.Linear and head.weight.dtype != torch.float32:
+        with head.register_forward_hook(_recompute_in_float32):
+            yield
+    else:
+        yield
+
+
+def _recompute_in_float32(head: nn.Linear, inputs: tuple[Tensor, ...], _: Tensor) -> Tensor:
+    hidden = inputs[0].float()
+    logits = torch.cat([hidden @ rows.float().T for rows in head.weight.split(_HEAD_ROWS)], dim=-1)
+    return logits if head.bias is None else logits + head.bias
