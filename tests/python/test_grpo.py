@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +23,8 @@ from baton._grpo.learner import Learner
 from baton._grpo.objective import clipped_loss, group_advantages, kl_estimate
 from baton._loading import load_model
 
-MODEL = str(Path(__file__).parents[2] / "configs" / "quickstart" / "model")
+ROOT = Path(__file__).parents[2]
+MODEL = str(ROOT / "configs" / "quickstart" / "model")
 TEMPERATURE = 0.6
 # With these, a step subtracts exactly the gradient.
 PLAIN = {
@@ -260,6 +262,15 @@ def test_a_non_finite_value_is_an_error_and_leaves_the_weights(groups, what):
 def test_an_unknown_logprob_convention_is_refused(groups):
     with pytest.raises(ValueError, match="after_top_p"):
         learner().train(dataclasses.replace(batch_of(groups), logprob_convention="after_top_p"))
+
+
+def test_the_example_loop_follows_the_policy_gradient(groups, gradient):
+    model = load_model(MODEL)
+    # The example does not divide by the standard deviation, so these rewards have one of 1.
+    scaled = [wire.Group(group.samples, list(group.rewards / np.std(group.rewards))) for group in groups]
+    metrics = runpy.run_path(str(ROOT / "examples/own_loop/loop.py"))["backward"](model, batch_of(scaled))
+    assert_close(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]), gradient)
+    assert metrics["logprob/mean_abs_diff"] < 1e-5
 
 
 @pytest.mark.gpu

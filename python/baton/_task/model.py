@@ -59,7 +59,7 @@ class ModelSource:
         if (self.folder / "generation_config.json").is_file():
             with self._blamed("cannot read generation_config.json"):
                 sources.append(GenerationConfig.from_pretrained(self.folder))
-        tokens = set()
+        tokens: set[int] = set()
         for source in sources:
             ids = getattr(source, "eos_token_id", None)
             tokens.update([ids] if isinstance(ids, int) else ids or [])
