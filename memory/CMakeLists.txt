@@ -1,0 +1,6 @@
+baton_library(memory host_region.cpp region.cpp spill.cpp)
+if(BATON_HAS_CUDA)
+  target_sources(baton_memory PRIVATE cuda_region.cpp)
+  target_compile_definitions(baton_memory PRIVATE BATON_HAS_CUDA)
+  target_link_libraries(baton_memory PRIVATE CUDA::cudart_static)
+endif()

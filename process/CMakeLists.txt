@@ -1,0 +1,2 @@
+baton_library(process children.cpp loop.cpp python.cpp)
+target_link_libraries(baton_process PRIVATE Boost::headers Threads::Threads)

@@ -1,0 +1,38 @@
+#include "process/python.hpp"
+
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+namespace baton::process {
+
+Command python_side_command(const std::string& python, int threads, std::vector<std::string> arguments) {
+  Command command{.arguments = std::move(arguments), .orphan_signal = SIGKILL};
+  const char* path = std::getenv("PATH");
+  command.environment["PATH"] = fmt::format("{}:{}", std::filesystem::path(python).parent_path().string(),
+                                            path != nullptr ? path : "/usr/bin:/bin");
+  const std::map<std::string, std::string> unless_set{
+      {"OMP_NUM_THREADS", std::to_string(threads)},
+      // The job ends these processes with a signal, which would lose buffered output.
+      {"PYTHONUNBUFFERED", "1"},
+      {"HF_HUB_DISABLE_PROGRESS_BARS", "1"},
+      {"HF_HUB_DISABLE_TELEMETRY", "1"},
+      {"GLOO_SOCKET_IFNAME", "lo"},
+      {"NCCL_SOCKET_IFNAME", "lo"},
+  };
+  for (const auto& [name, value] : unless_set) {
+    if (std::getenv(name.c_str()) == nullptr) {
+      command.environment[name] = value;
+    }
+  }
+  return command;
+}
+
+std::vector<std::string> python_module(const std::string& python, const std::string& module) {
+  // -P keeps a file in the current folder from standing in for a library.
+  return {python, "-P", "-m", module};
+}
+
+}  // namespace baton::process

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "process/children.hpp"
+
+namespace baton::process {
+
+/// A command in the environment of a job's Python processes, where "python" means the given interpreter.
+Command python_side_command(const std::string& python, int threads, std::vector<std::string> arguments);
+
+/// The arguments that run one of the package's modules.
+std::vector<std::string> python_module(const std::string& python, const std::string& module);
+
+}  // namespace baton::process

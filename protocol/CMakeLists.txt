@@ -1,0 +1,2 @@
+baton_library(protocol decode.cpp encode.cpp envelope.cpp hub.cpp link.cpp socket.cpp)
+target_link_libraries(baton_protocol PRIVATE Boost::json cppzmq Threads::Threads)

@@ -1,0 +1,62 @@
+#pragma once
+
+// Each message's fields, for the codec alone: describing them is slow to compile.
+
+#include <boost/describe/class.hpp>
+
+#include "protocol/messages.hpp"
+
+namespace baton::protocol {
+
+BOOST_DESCRIBE_STRUCT(Fault, (), (at, worker, version, action, seconds))
+BOOST_DESCRIBE_STRUCT(Ok, (), ())
+BOOST_DESCRIBE_STRUCT(Error, (), (code, message, key))
+BOOST_DESCRIBE_STRUCT(Hello, (), (role, index))
+BOOST_DESCRIBE_STRUCT(Sample, (), (id, row, seed, prompt, response, logprobs, versions, finish))
+BOOST_DESCRIBE_STRUCT(Sampling, (), (max_new_tokens, temperature, top_p, stop_tokens))
+BOOST_DESCRIBE_STRUCT(Generate, (), (samples, sampling))
+BOOST_DESCRIBE_STRUCT(Samples, (), (samples))
+BOOST_DESCRIBE_STRUCT(Logprobs, (), (tokens, candidates))
+BOOST_DESCRIBE_STRUCT(LogprobValues, (), (values))
+BOOST_DESCRIBE_STRUCT(Prepare, (), (job))
+BOOST_DESCRIBE_STRUCT(Prepared, (),
+                      (model_folder, manifest, quantization_config, rows, longest_prompt, stop_tokens,
+                       kv_bytes_per_token, probe, gpu_memory))
+BOOST_DESCRIBE_STRUCT(TakePrompts, (), (position, count))
+BOOST_DESCRIBE_STRUCT(Prompt, (), (row, tokens))
+BOOST_DESCRIBE_STRUCT(Prompts, (), (prompts))
+BOOST_DESCRIBE_STRUCT(Score, (), (samples))
+BOOST_DESCRIBE_STRUCT(Scores, (), (rewards))
+BOOST_DESCRIBE_STRUCT(Start, (),
+                      (device, threads, python, spill_folder, model_folder, dtype, manifest,
+                       quantization_config, moe_layout, max_batch, asleep, bucket_bytes, timeout_s, digest,
+                       probe, probe_tolerance, faults, trainer_command, trainer_directory))
+BOOST_DESCRIBE_STRUCT(LoadModel, (),
+                      (model_folder, dtype, device, moe_layout, max_batch, manifest, offsets, memory_socket))
+BOOST_DESCRIBE_STRUCT(PauseGeneration, (), (version, abort))
+BOOST_DESCRIBE_STRUCT(Flush, (), ())
+BOOST_DESCRIBE_STRUCT(UpdateWeights, (), (version))
+BOOST_DESCRIBE_STRUCT(Updated, (), (digest))
+BOOST_DESCRIBE_STRUCT(ContinueGeneration, (), (version))
+BOOST_DESCRIBE_STRUCT(Sleep, (), (version, tags, keep_weights))
+BOOST_DESCRIBE_STRUCT(WakeUp, (), (version, tags))
+BOOST_DESCRIBE_STRUCT(Status, (), ())
+BOOST_DESCRIBE_STRUCT(WorkerStatus, (), (gate_open, version, phase, asleep))
+BOOST_DESCRIBE_STRUCT(PhaseStarted, (), (version, phase))
+BOOST_DESCRIBE_STRUCT(PhaseEnded, (), (version, phase, status, seconds))
+BOOST_DESCRIBE_STRUCT(FaultFired, (), (fault))
+BOOST_DESCRIBE_STRUCT(ProcessExited, (), (role, clean, how))
+BOOST_DESCRIBE_STRUCT(Welcome, (), (job, ranks, device, version, model_folder, manifest, probe, rendezvous))
+BOOST_DESCRIBE_STRUCT(NextBatch, (), ())
+BOOST_DESCRIBE_STRUCT(Group, (), (samples, rewards))
+BOOST_DESCRIBE_STRUCT(Batch, (), (step, groups, temperature, logprob_convention))
+BOOST_DESCRIBE_STRUCT(Finished, (), (output_folder))
+BOOST_DESCRIBE_STRUCT(Publish, (), (version, metrics))
+BOOST_DESCRIBE_STRUCT(Leave, (), ())
+BOOST_DESCRIBE_STRUCT(OfferWeights, (), (version, memory_socket, known_revision))
+BOOST_DESCRIBE_STRUCT(OfferedTensor, (), (name, dtype, shape, same_as))
+BOOST_DESCRIBE_STRUCT(Offer, (), (revision, tensors, probe))
+BOOST_DESCRIBE_STRUCT(Fill, (), (version, bucket, pieces, digest))
+BOOST_DESCRIBE_STRUCT(Filled, (), (digests))
+
+}  // namespace baton::protocol

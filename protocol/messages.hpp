@@ -1,0 +1,261 @@
+#pragma once
+
+// The wire's messages, as docs/protocol.md defines them. A message's type is its name in snake case.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "protocol/vocabulary.hpp"
+
+namespace baton::protocol {
+
+/// Travels as a raw frame.
+template <class T>
+struct Array : std::vector<T> {
+  using std::vector<T>::vector;
+};
+
+/// A JSON value whose meaning belongs to another layer.
+struct Json {
+  std::string text = "null";
+};
+
+using Tokens = Array<std::int32_t>;
+
+BOOST_DEFINE_ENUM_CLASS(ErrorCode, malformed, refused, failed, bad_input)
+BOOST_DEFINE_ENUM_CLASS(Finish, unfinished, stop, length, aborted)
+
+struct Ok {};
+struct Error {
+  ErrorCode code;
+  std::string message;
+  /// The job key that is to blame for bad input.
+  std::optional<std::string> key;
+};
+struct Hello {
+  PeerRole role;
+  int index;
+};
+
+// Rollouts
+
+struct Sample {
+  std::uint64_t id;
+  std::uint64_t row;
+  std::uint64_t seed;
+  Tokens prompt;
+  Tokens response;
+  Array<float> logprobs;
+  Array<std::int32_t> versions;
+  Finish finish;
+};
+struct Sampling {
+  int max_new_tokens;
+  double temperature;
+  double top_p;
+  std::vector<std::int32_t> stop_tokens;
+};
+struct Generate {
+  std::vector<Sample> samples;
+  Sampling sampling;
+};
+struct Samples {
+  std::vector<Sample> samples;
+};
+struct Logprobs {
+  Tokens tokens;
+  Tokens candidates;
+};
+struct LogprobValues {
+  Array<float> values;
+};
+
+// The task
+
+struct Prepare {
+  Json job;
+};
+struct Prepared {
+  std::string model_folder;
+  Json manifest;
+  Json quantization_config;
+  std::uint64_t rows;
+  std::uint64_t longest_prompt;
+  std::vector<std::int32_t> stop_tokens;
+  std::uint64_t kv_bytes_per_token;
+  Logprobs probe;
+  std::vector<std::uint64_t> gpu_memory;
+};
+struct TakePrompts {
+  std::uint64_t position;
+  int count;
+};
+struct Prompt {
+  std::uint64_t row;
+  Tokens tokens;
+};
+struct Prompts {
+  std::vector<Prompt> prompts;
+};
+struct Score {
+  std::vector<Sample> samples;
+};
+struct Scores {
+  std::vector<double> rewards;
+};
+
+// The worker and its engine
+
+struct Start {
+  std::string device;
+  int threads;
+  std::string python;
+  std::string spill_folder;
+  std::string model_folder;
+  std::string dtype;
+  Json manifest;
+  Json quantization_config;
+  std::string moe_layout;
+  int max_batch;
+  bool asleep;
+  std::uint64_t bucket_bytes;
+  double timeout_s;
+  bool digest;
+  std::optional<Logprobs> probe;
+  double probe_tolerance;
+  std::vector<Fault> faults;
+  /// Empty if something else starts the trainer.
+  std::vector<std::string> trainer_command;
+  std::string trainer_directory;
+};
+struct LoadModel {
+  std::string model_folder;
+  std::string dtype;
+  std::string device;
+  std::string moe_layout;
+  int max_batch;
+  Json manifest;
+  std::vector<std::uint64_t> offsets;
+  std::string memory_socket;
+};
+struct PauseGeneration {
+  Version version;
+  bool abort;
+};
+struct Flush {};
+struct UpdateWeights {
+  Version version;
+};
+struct Updated {
+  std::optional<std::uint64_t> digest;
+};
+struct ContinueGeneration {
+  Version version;
+};
+struct Sleep {
+  Version version;
+  std::vector<Tag> tags;
+  bool keep_weights;
+};
+struct WakeUp {
+  Version version;
+  std::vector<Tag> tags;
+};
+struct Status {};
+struct WorkerStatus {
+  bool gate_open;
+  std::optional<Version> version;
+  std::optional<Phase> phase;
+  std::vector<Tag> asleep;
+};
+
+// A worker's notices
+
+struct PhaseStarted {
+  Version version;
+  Phase phase;
+};
+struct PhaseEnded {
+  Version version;
+  Phase phase;
+  PhaseStatus status;
+  double seconds;
+};
+struct FaultFired {
+  Fault fault;
+};
+struct ProcessExited {
+  PeerRole role;
+  bool clean;
+  std::string how;
+};
+
+// The trainer
+
+struct Welcome {
+  Json job;
+  int ranks;
+  std::string device;
+  Version version;
+  std::string model_folder;
+  Json manifest;
+  std::optional<Logprobs> probe;
+  std::string rendezvous;
+};
+struct NextBatch {};
+struct Group {
+  std::vector<Sample> samples;
+  std::vector<double> rewards;
+};
+struct Batch {
+  int step;
+  std::vector<Group> groups;
+  double temperature;
+  std::string logprob_convention;
+};
+struct Finished {
+  std::string output_folder;
+};
+using Metrics = std::map<std::string, std::optional<double>>;
+struct Publish {
+  Version version;
+  Metrics metrics;
+};
+struct Leave {};
+struct OfferWeights {
+  Version version;
+  std::string memory_socket;
+  std::optional<std::uint64_t> known_revision;
+};
+struct OfferedTensor {
+  std::string name;
+  std::string dtype;
+  std::vector<std::uint64_t> shape;
+  std::optional<std::uint64_t> same_as;
+};
+struct Offer {
+  std::uint64_t revision;
+  std::optional<std::vector<OfferedTensor>> tensors;
+  std::optional<Array<float>> probe;
+};
+struct Fill {
+  Version version;
+  std::uint64_t bucket;
+  Array<std::uint64_t> pieces;
+  bool digest;
+};
+struct Filled {
+  Array<std::uint64_t> digests;
+};
+
+using Message = std::variant<Ok, Error, Hello, Generate, Samples, Logprobs, LogprobValues, Prepare, Prepared,
+                             TakePrompts, Prompts, Score, Scores, Start, LoadModel, PauseGeneration, Flush,
+                             UpdateWeights, Updated, ContinueGeneration, Sleep, WakeUp, Status, WorkerStatus,
+                             PhaseStarted, PhaseEnded, FaultFired, ProcessExited, Welcome, NextBatch, Batch,
+                             Finished, Publish, Leave, OfferWeights, Offer, Fill, Filled>;
+
+}  // namespace baton::protocol
