@@ -1,0 +1,125 @@
+#include "worker/agent.hpp"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+#include <thread>
+
+#include "process/python.hpp"
+#include "worker/torch_engine.hpp"
+
+namespace baton::worker {
+
+using namespace protocol;
+
+Agent::Agent(process::Loop& loop, process::Children& children, int index, const std::string& coordinator,
+             const std::filesystem::path& folder)
+    : loop_(loop),
+      children_(children),
+      index_(index),
+      coordinator_(coordinator),
+      peers_(loop, "ipc://" + (folder / fmt::format("worker-{}", index)).string(), index),
+      memory_(loop, folder / fmt::format("memory-{}", index)),
+      uplink_(loop.io(), coordinator, [this](Envelope envelope) { receive(std::move(envelope)); }) {
+  uplink_.send(Envelope::request(RequestId{1}, Hello{PeerRole::worker, index}));
+}
+
+void Agent::receive(Envelope envelope) {
+  if (!envelope.id) {
+    if (const auto* error = std::get_if<Error>(&envelope.body)) {
+      spdlog::error("the coordinator rejected a message: {}", error->message);
+    }
+  } else if (lifecycle_) {
+    handle(Request{*envelope.id, std::move(envelope.body)});
+  } else if (const auto* settings = std::get_if<Start>(&envelope.body); settings != nullptr && !settings_) {
+    start(*envelope.id, *settings);
+  } else {
+    uplink_.send(Envelope::reply(*envelope.id, Error{ErrorCode::refused, "the worker has not started yet"}));
+  }
+}
+
+void Agent::start(RequestId id, const Start& settings) {
+  try {
+    const UpdateRules rules{weights::parse_quantization_config(settings.quantization_config.text),
+                            settings.digest, settings.probe.has_value()};
+    settings_ = {index_, rules, settings.asleep, from_seconds(settings.timeout_s), settings.faults};
+    // Forking comes first, while this process is small and has not touched the GPU.
+    launch(settings);
+    engine_ = std::make_unique<TorchEngine>(loop_, peers_, memory_, settings);
+  } catch (const std::exception& error) {
+    prepare_engine(id, {}, {error.what()});
+    return;
+  }
+  const Steps steps = settings.asleep ? Steps{} : wake_steps({.weights = true, .kv_cache = true});
+  engine_->start([this, id, steps](const Outcome& outcome) { prepare_engine(id, steps, outcome); });
+}
+
+void Agent::launch(const Start& settings) {
+  auto engine = process::python_side_command(settings.python, settings.threads,
+                                             process::python_module(settings.python, "baton._engine"));
+  engine.arguments.insert(engine.arguments.end(), {peers_.endpoint(), std::to_string(index_)});
+  spawn(PeerRole::engine, engine);
+  if (!settings.trainer_command.empty()) {
+    auto trainer = process::python_side_command(settings.python, settings.threads, settings.trainer_command);
+    trainer.directory = settings.trainer_directory;
+    trainer.environment["BATON_COORDINATOR"] = coordinator_;
+    trainer.environment["BATON_WORKER"] = peers_.endpoint();
+    trainer.environment["BATON_RANK"] = std::to_string(index_);
+    spawn(PeerRole::trainer, trainer);
+  }
+}
+
+void Agent::spawn(PeerRole role, const process::Command& command) {
+  children_.spawn(command, [this, role](const process::Exit& exit) {
+    if (role == PeerRole::engine && lifecycle_) {
+      handle(EngineLost{exit.how});
+    }
+    uplink_.send(Envelope::notice(ProcessExited{role, exit.clean, exit.how}));
+  });
+}
+
+void Agent::prepare_engine(RequestId id, Steps steps, const Outcome& so_far) {
+  if (so_far.failure) {
+    const std::string message = fmt::format("worker {} could not start: {}", index_, *so_far.failure);
+    uplink_.send(Envelope::reply(id, Error{ErrorCode::failed, message}));
+  } else if (steps.empty()) {
+    lifecycle_.emplace(*settings_);
+    uplink_.send(Envelope::reply(id, Ok{}));
+  } else {
+    const Action action = *steps.front().action;
+    steps.pop_front();
+    engine_->perform({.action = action},
+                     [this, id, steps](const Outcome& outcome) { prepare_engine(id, steps, outcome); });
+  }
+}
+
+void Agent::handle(Event event) {
+  for (Effect& effect : lifecycle_->handle(Clock::now(), std::move(event))) {
+    std::visit([this](auto& alternative) { carry_out(alternative); }, effect);
+  }
+  loop_.set_alarm(lifecycle_->next_tick(), [this] { handle(Tick{}); });
+}
+
+void Agent::carry_out(Perform& step) {
+  engine_->perform(step,
+                   [this, id = step.step](Outcome outcome) { handle(StepEnded{id, std::move(outcome)}); });
+}
+
+void Agent::carry_out(Abandon& /*abandon*/) { engine_->abandon(); }
+
+void Agent::carry_out(Admit& admit) {
+  engine_->serve(std::move(admit.request.body), [this, id = admit.request.id](Message reply) {
+    uplink_.send(Envelope::reply(id, std::move(reply)));
+  });
+}
+
+void Agent::carry_out(Report& report) { uplink_.send(report.envelope); }
+
+void Agent::carry_out(Crash& /*crash*/) {
+  // ZeroMQ sends from its own thread, which needs a moment for the notice that this fault fired.
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  std::raise(SIGKILL);
+}
+
+}  // namespace baton::worker

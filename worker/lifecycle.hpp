@@ -1,0 +1,118 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "protocol/envelope.hpp"
+#include "protocol/time.hpp"
+#include "worker/gate.hpp"
+
+namespace baton::worker {
+
+enum class StepId : std::uint64_t {};
+
+struct Outcome {
+  std::optional<std::string> failure;
+  /// The whole model's digest, from `check_digest`.
+  std::optional<std::uint64_t> digest;
+};
+
+// Events
+
+struct Request {
+  protocol::RequestId id;
+  protocol::Message body;
+};
+struct StepEnded {
+  StepId step;
+  Outcome outcome;
+};
+struct EngineLost {
+  std::string how;
+};
+struct Tick {};
+
+using Event = std::variant<Request, StepEnded, EngineLost, Tick>;
+
+// Effects
+
+struct Perform {
+  StepId step;
+  Action action;
+  protocol::Version version;
+  /// A fault that has to be played out on the bytes themselves.
+  std::optional<protocol::Fault> sabotage;
+};
+/// The step in progress is no longer awaited.
+struct Abandon {};
+/// The request passed the gate. The engine's reply answers it.
+struct Admit {
+  Request request;
+};
+struct Report {
+  protocol::Envelope envelope;
+};
+struct Crash {};
+
+using Effect = std::variant<Perform, Abandon, Admit, Report, Crash>;
+using Effects = std::vector<Effect>;
+
+struct LifecycleSettings {
+  int worker;
+  UpdateRules rules;
+  bool asleep;
+  /// For each phase.
+  protocol::Duration timeout;
+  std::vector<protocol::Fault> faults;
+};
+
+/// Runs the coordinator's commands one at a time, as steps with deadlines, behind the gate.
+class Lifecycle {
+ public:
+  explicit Lifecycle(LifecycleSettings settings);
+
+  Effects handle(protocol::Instant now, Event event);
+
+  /// When a Tick is next due.
+  std::optional<protocol::Instant> next_tick() const;
+
+ private:
+  struct Command {
+    protocol::RequestId id;
+    protocol::Version version;
+    Steps steps;
+    protocol::Message reply;
+  };
+
+  void on(Request request);
+  void on(const StepEnded& ended);
+  void on(const EngineLost& lost);
+  void on(Tick tick);
+
+  std::variant<Command, std::string> interpret(const Request& request) const;
+  protocol::WorkerStatus status() const;
+  void advance();
+  std::optional<protocol::Fault> take_fault(protocol::Phase phase);
+  void start_step(const std::optional<protocol::Fault>& fault);
+  void perform(const std::optional<protocol::Fault>& sabotage);
+  void end_phase(protocol::PhaseStatus status);
+  void fail(const std::string& reason);
+  void reply(protocol::RequestId id, protocol::Message body);
+  void notify(protocol::Message body);
+
+  LifecycleSettings settings_;
+  Gate gate_;
+  std::optional<Command> command_;
+  StepId step_{};
+  std::optional<protocol::Phase> running_phase_;
+  protocol::Instant phase_start_;
+  /// Verify pauses between its checks and its probe. This is the time that it has taken so far.
+  protocol::Duration verify_so_far_{};
+  std::optional<protocol::Instant> delayed_until_;
+  protocol::Instant now_;
+  Effects effects_;
+};
+
+}  // namespace baton::worker

@@ -1,0 +1,172 @@
+#include "worker/torch_engine.hpp"
+
+#include <fmt/core.h>
+
+#include "weights/probe.hpp"
+#include "worker/background.hpp"
+
+namespace baton::worker {
+namespace {
+
+using namespace protocol;
+
+/// More threads than this add no memory bandwidth.
+constexpr int kMostKernelThreads = 16;
+
+std::unique_ptr<kernels::Kernels> make_kernels(const std::string& device, int threads) {
+  if (const auto ordinal = memory::cuda_ordinal(device)) {
+    return kernels::make_cuda_kernels(*ordinal);
+  }
+  return kernels::make_simd_kernels(std::clamp(threads, 1, kMostKernelThreads));
+}
+
+kernels::Layout layout_for(const Start& settings, const weights::Manifest& manifest) {
+  const auto layout = kernels::parse_layout(settings.moe_layout);
+  if (!layout) {
+    throw std::invalid_argument(fmt::format("there is no layout '{}'", settings.moe_layout));
+  }
+  const auto quantization = weights::parse_quantization_config(settings.quantization_config.text);
+  if (const auto obstacle = weights::layout_obstacle(manifest, quantization, *layout)) {
+    throw std::invalid_argument(*obstacle);
+  }
+  return *layout;
+}
+
+std::optional<std::string> labelled(std::string_view check, const std::optional<std::string>& fault) {
+  return fault ? std::optional(fmt::format("{}: {}", check, *fault)) : std::nullopt;
+}
+
+}  // namespace
+
+TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, Start settings)
+    : loop_(loop),
+      peers_(peers),
+      memory_(memory),
+      settings_(std::move(settings)),
+      manifest_(weights::Manifest::parse(settings_.manifest.text)),
+      layout_(layout_for(settings_, manifest_)),
+      kernels_(make_kernels(settings_.device, settings_.threads)),
+      arena_(manifest_, layout_, *kernels_, settings_.device, settings_.bucket_bytes),
+      // The trainer copies at the same time, on the other half of the cores.
+      intake_(manifest_, arena_, make_kernels(settings_.device, settings_.threads / 2), settings_.device,
+              settings_.bucket_bytes, settings_.digest),
+      copy_(loop, peers, intake_, memory.path()) {
+  memory_.offer("staging", intake_.staging().allocate(), intake_.staging().size());
+}
+
+void TorchEngine::start(OnOutcome done) {
+  LoadModel load{settings_.model_folder,
+                 settings_.dtype,
+                 settings_.device,
+                 settings_.moe_layout,
+                 settings_.max_batch,
+                 settings_.manifest,
+                 {},
+                 memory_.path()};
+  for (const weights::Parameter& parameter : manifest_.parameters()) {
+    load.offsets.push_back(parameter.offset);
+  }
+  command(std::move(load), std::move(done));
+}
+
+void TorchEngine::serve(Message request, std::function<void(Message)> answer) {
+  peers_.call(PeerRole::engine, std::move(request), std::move(answer));
+}
+
+void TorchEngine::perform(const Perform& step, OnOutcome done) {
+  const auto on_memory = [&](std::function<void(Outcome&)> work) {
+    in_background(loop_, std::move(work), std::move(done));
+  };
+  switch (step.action) {
+    case Action::pause:
+    case Action::abort:
+      return command(PauseGeneration{step.version, step.action == Action::abort}, std::move(done));
+    case Action::flush:
+      return command(Flush{}, std::move(done));
+    case Action::restore:
+      return on_memory([this](Outcome&) { arena_.to_canonical(); });
+    case Action::copy:
+      return copy_.start(step, std::move(done));
+    case Action::finalize:
+      return on_memory([this, sabotage = step.sabotage](Outcome&) { finalize(sabotage); });
+    case Action::check_coverage:
+      return on_memory([this](Outcome& outcome) {
+        outcome.failure = labelled("coverage", intake_.ledger().coverage_fault());
+      });
+    case Action::check_digest:
+      return on_memory([this](Outcome& outcome) { check_digest(outcome); });
+    case Action::probe:
+      return probe(std::move(done));
+    case Action::resume:
+      return command(ContinueGeneration{step.version}, std::move(done));
+    case Action::sleep_kv_cache:
+      return command(Sleep{step.version, {Tag::kv_cache}}, std::move(done));
+    case Action::sleep_weights:
+      memory_.withdraw("arena");
+      return command(Sleep{step.version, {Tag::weights}}, std::move(done));
+    case Action::discard_weights:
+      return on_memory([this](Outcome&) { arena_.discard(); });
+    case Action::park_weights:
+      return on_memory([this](Outcome&) { arena_.park(settings_.spill_folder); });
+    case Action::map_weights:
+      return map_weights(std::move(done));
+    case Action::wake_weights:
+      return command(WakeUp{step.version, {Tag::weights}}, std::move(done));
+    case Action::wake_kv_cache:
+      return command(WakeUp{step.version, {Tag::kv_cache}}, std::move(done));
+  }
+}
+
+void TorchEngine::command(Message request, OnOutcome done) {
+  const std::string_view verb = type_of(request);
+  peers_.call(PeerRole::engine, std::move(request), [verb, done = std::move(done)](const Message& reply) {
+    if (std::holds_alternative<Ok>(reply)) {
+      done({});
+    } else {
+      done({fmt::format("the engine failed {}: {}", verb, failure_in(reply))});
+    }
+  });
+}
+
+void TorchEngine::finalize(const std::optional<Fault>& sabotage) {
+  if (sabotage && sabotage->action == FaultAction::drop) {
+    return;
+  }
+  arena_.finalize();
+  if (sabotage && sabotage->action == FaultAction::corrupt) {
+    flip_bit(arena_.region(), 0);
+  }
+}
+
+void TorchEngine::check_digest(Outcome& outcome) {
+  outcome.failure = labelled("digest", intake_.ledger().digest_fault(arena_.read_back()));
+  outcome.digest = intake_.ledger().total();
+  if (outcome.failure && arena_.layout() != layout_) {
+    *outcome.failure += fmt::format("; the experts are still {}, and the engine reads them as {}",
+                                    name_of(arena_.layout()), name_of(layout_));
+  }
+}
+
+void TorchEngine::probe(OnOutcome done) {
+  peers_.call(PeerRole::engine, *settings_.probe, [this, done = std::move(done)](const Message& reply) {
+    const auto* engine = std::get_if<LogprobValues>(&reply);
+    done({labelled("probe", engine == nullptr ? failure_in(reply)
+                                              : weights::probe_fault(copy_.probe_values(), engine->values,
+                                                                     settings_.probe->candidates.size(),
+                                                                     settings_.probe_tolerance))});
+  });
+}
+
+void TorchEngine::map_weights(OnOutcome done) {
+  auto shared = std::make_shared<memory::Descriptor>();
+  in_background(
+      loop_, [this, shared](Outcome&) { *shared = arena_.wake(); },
+      [this, shared, done = std::move(done)](Outcome outcome) {
+        if (!outcome.failure) {
+          memory_.offer("arena", std::move(*shared), arena_.region().size());
+        }
+        done(std::move(outcome));
+      });
+}
+
+}  // namespace baton::worker

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/arena.hpp"
+#include "worker/engine.hpp"
+#include "worker/memory_server.hpp"
+#include "worker/weight_copy.hpp"
+
+namespace baton::worker {
+
+/// The embedded engine: a Python process whose parameters are views of an arena that the worker owns.
+class TorchEngine final : public Engine {
+ public:
+  /// Throws if the settings cannot be honoured on this device.
+  TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, protocol::Start settings);
+
+  void start(OnOutcome done) override;
+  void perform(const Perform& step, OnOutcome done) override;
+  void abandon() override { copy_.abandon(); }
+  void serve(protocol::Message request, std::function<void(protocol::Message)> answer) override;
+
+ private:
+  void command(protocol::Message request, OnOutcome done);
+  void finalize(const std::optional<protocol::Fault>& sabotage);
+  void check_digest(Outcome& outcome);
+  void probe(OnOutcome done);
+  void map_weights(OnOutcome done);
+
+  process::Loop& loop_;
+  Peers& peers_;
+  MemoryServer& memory_;
+  protocol::Start settings_;
+  weights::Manifest manifest_;
+  kernels::Layout layout_;
+  // After construction, only the background thread changes these three.
+  std::unique_ptr<kernels::Kernels> kernels_;
+  Arena arena_;
+  Intake intake_;
+  WeightCopy copy_;
+};
+
+}  // namespace baton::worker
