@@ -1,0 +1,206 @@
+#include <fmt/core.h>
+
+#include "coordinator/core/core.hpp"
+
+namespace baton::core {
+namespace {
+
+using namespace protocol;
+
+constexpr Peer kTask{PeerRole::task};
+
+/// A process that keeps a deadline of its own gets this much longer, as it can say more about the cause.
+constexpr Duration kGrace = std::chrono::seconds(2);
+
+}  // namespace
+
+void Core::begin_stage() {
+  first_digest_.reset();
+  switch (stage_) {
+    case Stage::take_prompts:
+      call(kTask, TakePrompts{data_position(), setup_.job.rollout.prompts},
+           {setup_.job.rollout.timeout, "rollout.timeout"});
+      break;
+    case Stage::score:
+      score_next_group();
+      break;
+    case Stage::commit:
+      commit();
+      break;
+    default:
+      for (int device = 0; device < devices() && !failure_; ++device) {
+        begin_stage_on(device);
+      }
+  }
+}
+
+void Core::begin_stage_on(int device) {
+  const Peer worker{PeerRole::worker, device};
+  const Peer trainer{PeerRole::trainer, device};
+  const Limit training{setup_.job.trainer.timeout, "trainer.timeout"};
+  const Limit offloading{setup_.job.update.timeout, "update.timeout"};
+  switch (stage_) {
+    case Stage::join:
+      effects_.emplace_back(LaunchWorker{device});
+      waits_.begin(worker, {"to connect at start-up", startup_limit()}, now_);
+      break;
+    case Stage::load:
+      await_trainer(device, startup_limit());
+      break;
+    case Stage::generate:
+      call(worker, Generate{rollout_.samples_on(device), setup_.sampling},
+           {setup_.job.rollout.timeout, "rollout.timeout"});
+      break;
+    case Stage::await_trainers:
+      await_trainer(device, training);
+      break;
+    case Stage::sleep_engines:
+      call(worker, Sleep{version_, {Tag::weights, Tag::kv_cache}}, worker_limit());
+      break;
+    case Stage::wake_trainers:
+      if (take(device, {Holding::trainer_weights, Holding::optimizer})) {
+        call(trainer, WakeUp{version_, {Tag::weights, Tag::optimizer}}, offloading);
+      }
+      break;
+    case Stage::train:
+      answer_trainer(device,
+                     Batch{step(), rollout_.groups_on(device), setup_.sampling.temperature, "scaled_logits"});
+      await_trainer(device, training);
+      break;
+    case Stage::sleep_optimizer:
+      call(trainer, Sleep{version_, {Tag::optimizer}, true}, offloading);
+      break;
+    case Stage::wake_weights:
+      if (take(device, {Holding::engine_weights})) {
+        call(worker, WakeUp{version_, {Tag::weights}}, worker_limit());
+      }
+      break;
+    case Stage::pause:
+      call(worker, PauseGeneration{version_}, worker_limit());
+      break;
+    case Stage::update:
+      call(worker, UpdateWeights{version_}, worker_limit());
+      break;
+    case Stage::sleep_trainers:
+      call(trainer, Sleep{version_, {Tag::weights}, true}, offloading);
+      break;
+    case Stage::wake_kv_cache:
+      if (take(device, {Holding::kv_cache})) {
+        call(worker, WakeUp{version_, {Tag::kv_cache}}, worker_limit());
+      }
+      break;
+    case Stage::resume:
+      call(worker, ContinueGeneration{version_}, worker_limit());
+      break;
+    case Stage::save:
+      answer_trainer(device, Finished{final_model_folder(setup_.job)});
+      await_trainer(device, training);
+      break;
+    case Stage::leave:
+      answer_trainer(device, Ok{});
+      await_trainer(device, training);
+      break;
+    default:
+      break;
+  }
+}
+
+std::optional<std::string> Core::accept(Peer peer, Message reply) {
+  const job::Job& job = setup_.job;
+  if (const auto* taken = std::get_if<Prompts>(&reply); taken != nullptr && stage_ == Stage::take_prompts) {
+    if (std::cmp_not_equal(taken->prompts.size(), job.rollout.prompts)) {
+      return fmt::format("{} prompts came, not {}", taken->prompts.size(), job.rollout.prompts);
+    }
+    rollout_ = Rollout(taken->prompts, data_position(), job.rollout.samples_per_prompt, job.seed, devices());
+    return std::nullopt;
+  }
+  if (auto* done = std::get_if<Samples>(&reply); done != nullptr && stage_ == Stage::generate) {
+    return rollout_.accept_samples(peer.index, std::move(done->samples), Version{step() - 1});
+  }
+  if (auto* scores = std::get_if<Scores>(&reply); scores != nullptr && stage_ == Stage::score) {
+    auto complaint = rollout_.accept_rewards(std::move(scores->rewards));
+    if (!complaint) {
+      score_next_group();
+    }
+    return complaint;
+  }
+  if (const auto* updated = std::get_if<Updated>(&reply); updated != nullptr && stage_ == Stage::update) {
+    return accept_digest(peer.index, updated->digest);
+  }
+  const bool needs_content = stage_ == Stage::take_prompts || stage_ == Stage::generate ||
+                             stage_ == Stage::score || stage_ == Stage::update;
+  if (needs_content || !std::holds_alternative<Ok>(reply)) {
+    return failure_in(reply);
+  }
+  if (stage_ == Stage::sleep_engines) {
+    leases_[peer.index].give_up({Holding::engine_weights, Holding::kv_cache});
+  } else if (stage_ == Stage::sleep_optimizer) {
+    leases_[peer.index].give_up({Holding::optimizer});
+  } else if (stage_ == Stage::sleep_trainers) {
+    leases_[peer.index].give_up({Holding::trainer_weights});
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Core::accept_digest(int worker, std::optional<std::uint64_t> digest) {
+  if (digest && !first_digest_) {
+    first_digest_ = {worker, *digest};
+  }
+  if (digest && *digest != first_digest_->second) {
+    return fmt::format(
+        "trainer {} and trainer {} published different weights. Ranks must start equal and "
+        "average their gradients",
+        first_digest_->first, worker);
+  }
+  return std::nullopt;
+}
+
+void Core::score_next_group() {
+  if (const Group* group = rollout_.unscored()) {
+    call(kTask, Score{group->samples},
+         {setup_.job.reward.timeout * std::ssize(group->samples) + kGrace, "reward.timeout for each sample"});
+  }
+}
+
+void Core::commit() {
+  for (int rank = 0; rank < devices(); ++rank) {
+    answer_trainer(rank, Ok{});
+  }
+  if (step() == 0) {
+    return;
+  }
+  StepRecord record = record_step(step(), rollout_.groups(), times_, trainers_.metrics());
+  const std::optional<double> difference = record.metrics.at(kLogprobDiff);
+  effects_.emplace_back(std::move(record));
+  if (difference && !(*difference <= setup_.job.trainer.logprob_alarm)) {
+    effects_.emplace_back(Alarm{
+        step(),
+        fmt::format("the trainer's log-probabilities differ from the engine's by {:.3g} on average, above "
+                    "trainer.logprob_alarm ({}). Does the trainer divide its logits by the temperature?",
+                    *difference, setup_.job.trainer.logprob_alarm)});
+  }
+}
+
+std::string Core::purpose() const {
+  if (step() > setup_.job.schedule.steps) {
+    return fmt::format("in phase {} after the last step", name_of(stage_));
+  }
+  if (stage_ == Stage::join) {
+    return "at start-up";
+  }
+  const Group* group = stage_ == Stage::score ? rollout_.unscored() : nullptr;
+  return fmt::format("in phase {} of version {}{}", name_of(stage_), version_,
+                     group != nullptr ? fmt::format(" (row {})", group->samples.front().row) : "");
+}
+
+std::uint64_t Core::data_position() const {
+  return static_cast<std::uint64_t>(step() - 1) * setup_.job.rollout.prompts;
+}
+
+Limit Core::startup_limit() const { return {setup_.job.cluster.startup_timeout, "cluster.startup_timeout"}; }
+
+Limit Core::worker_limit() const {
+  return {setup_.job.update.timeout + kGrace, "update.timeout and a margin"};
+}
+
+}  // namespace baton::core

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "coordinator/core/turn.hpp"
+#include "protocol/messages.hpp"
+#include "protocol/time.hpp"
+
+namespace baton::core {
+
+/// A step whose version has passed every gate.
+struct StepRecord {
+  int step;
+  std::vector<std::uint64_t> rows;
+  std::int32_t oldest_version;
+  std::int32_t newest_version;
+  protocol::Metrics metrics;
+};
+
+using StageTimes = std::map<Stage, protocol::Duration>;
+
+inline constexpr const char* kLogprobDiff = "logprob/mean_abs_diff";
+
+/// Each of the trainer's metrics is averaged over the ranks that report it.
+StepRecord record_step(int step, std::span<const protocol::Group> groups, const StageTimes& times,
+                       std::span<const protocol::Metrics> reported);
+
+/// A name among these that Baton computes itself, if there is one.
+std::optional<std::string> reserved_metric(const protocol::Metrics& reported);
+
+}  // namespace baton::core

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+
+#include "coordinator/core/setup.hpp"
+
+namespace baton::coordinator {
+
+/// A new folder that only this user can enter, so that no one else reaches the sockets in it.
+class SocketFolder {
+ public:
+  SocketFolder();
+  SocketFolder(const SocketFolder&) = delete;
+  SocketFolder& operator=(const SocketFolder&) = delete;
+  ~SocketFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// A program that is installed beside this one.
+std::filesystem::path sibling_program(std::string_view name);
+
+core::Machine inspect_machine(const SocketFolder& sockets);
+
+}  // namespace baton::coordinator

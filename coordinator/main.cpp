@@ -1,0 +1,53 @@
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "coordinator/commands.hpp"
+
+namespace {
+
+constexpr int kJobFailed = 1;
+constexpr int kBadInput = 2;
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  spdlog::set_default_logger(spdlog::stderr_color_mt("baton"));
+  spdlog::set_pattern("%n: %^%l%$: %v");
+  // A job must not end because whatever read its progress did. A handler, unlike SIG_IGN, is not inherited.
+  std::signal(SIGPIPE, [](int) {});
+
+  CLI::App app("Runs the RL post-training loop of a language model.", "baton");
+  app.require_subcommand(1);
+  app.set_version_flag("--version", "baton " BATON_VERSION);
+  app.footer("Exit status: 0 done, 1 the job failed, 2 bad usage or input.");
+  std::string file;
+  std::vector<std::string> overrides;
+  const auto add_command = [&](const std::string& name, const std::string& description) {
+    CLI::App* command = app.add_subcommand(name, description);
+    command->add_option("job", file, "The job's YAML file")->required();
+    command->add_option("overrides", overrides, "key=value pairs, where a value is YAML");
+    command->footer(fmt::format("Example: baton {} job.yaml schedule.steps=20 run_dir=runs/short", name));
+    return command;
+  };
+  const CLI::App* run = add_command("run", "Run a job");
+  add_command("check", "Check a job, its model, data and reward, and print it resolved");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kBadInput;
+  }
+
+  const baton::job::LoadedJob loaded = baton::job::load_job(file, overrides);
+  (run->parsed() ? baton::coordinator::run : baton::coordinator::check)(loaded);
+  return EXIT_SUCCESS;
+} catch (const baton::job::BadInput& error) {
+  std::fputs(error.what(), stderr);
+  std::fputs("\n", stderr);
+  return kBadInput;
+} catch (const std::exception& error) {
+  spdlog::error("{}", error.what());
+  return kJobFailed;
+}

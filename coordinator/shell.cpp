@@ -1,0 +1,114 @@
+#include "coordinator/shell.hpp"
+
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "process/python.hpp"
+
+namespace baton::coordinator {
+namespace {
+
+using namespace protocol;
+
+constexpr Peer kTask{PeerRole::task};
+constexpr RequestId kPrepare{1};
+/// Longer than a worker gives its own children.
+constexpr std::chrono::seconds kGraceForChildren{2};
+
+/// What ended the preparation before the task's answer came, if the event is such a thing.
+std::optional<std::string> setback(const core::Event& event, Duration limit) {
+  if (const auto* exited = std::get_if<core::Exited>(&event)) {
+    return fmt::format("{} {}", name_of(kTask), exited->how);
+  }
+  if (const auto* interrupted = std::get_if<core::Interrupted>(&event)) {
+    return fmt::format("stopped by {}", interrupted->signal);
+  }
+  if (std::holds_alternative<core::Tick>(event)) {
+    return fmt::format("waited {}s (cluster.startup_timeout) for {}", to_seconds(limit), name_of(kTask));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Shell::Shell()
+    : hub_(loop_.io(), endpoint_,
+           [this](Peer peer, Envelope envelope) { on_event_(core::Received{peer, std::move(envelope)}); }) {
+  loop_.on_stop_signal(
+      [this](int signal) { on_event_(core::Interrupted{fmt::format("SIG{}", ::sigabbrev_np(signal))}); });
+}
+
+Shell::~Shell() { children_.end_all(kGraceForChildren); }
+
+core::Setup Shell::prepare(const job::LoadedJob& loaded) {
+  const Duration limit = loaded.job.cluster.startup_timeout;
+  std::optional<Message> answer;
+  on_event_ = [&](core::Event event) {
+    if (const auto cause = setback(event, limit)) {
+      answer = Error{ErrorCode::failed, *cause};
+    } else if (Envelope& envelope = std::get<core::Received>(event).envelope; envelope.reply_to == kPrepare) {
+      answer = std::move(envelope.body);
+    } else if (envelope.id && std::holds_alternative<Hello>(envelope.body)) {
+      hub_.send(kTask, Envelope::reply(*envelope.id, Ok{}));
+      hub_.send(kTask, Envelope::request(kPrepare, Prepare{{loaded.json}}));
+    }
+  };
+  launch_task();
+  loop_.set_alarm(Clock::now() + limit, [this] { on_event_(core::Tick{}); });
+  loop_.run_until([&] { return answer.has_value(); });
+
+  if (const auto* prepared = std::get_if<Prepared>(&*answer)) {
+    return core::make_setup(loaded, *prepared, machine_);
+  }
+  if (const auto* error = std::get_if<Error>(&*answer);
+      error != nullptr && error->code == ErrorCode::bad_input) {
+    throw loaded.origins.blame(error->key.value_or(""), error->message);
+  }
+  throw std::runtime_error("while checking the model, the data and the reward: " + failure_in(*answer));
+}
+
+void Shell::run(core::Setup setup, const Observer& observer) {
+  core::Core core(std::move(setup), kPrepare);
+  bool ended = false;
+  on_event_ = [&](core::Event event) {
+    for (const core::Effect& effect : core.handle(Clock::now(), std::move(event))) {
+      if (const auto* send = std::get_if<core::Send>(&effect)) {
+        hub_.send(send->peer, send->envelope);
+      } else if (const auto* launch = std::get_if<core::LaunchWorker>(&effect)) {
+        launch_worker(launch->index);
+      } else {
+        ended = ended || std::holds_alternative<core::End>(effect);
+        observer(effect);
+      }
+    }
+    loop_.set_alarm(core.next_tick(), [this] { on_event_(core::Tick{}); });
+  };
+  on_event_(core::Begin{});
+  loop_.run_until([&] { return ended; });
+}
+
+void Shell::launch_task() {
+  auto command = process::python_side_command(machine_.python, 1,
+                                              process::python_module(machine_.python, "baton._task"));
+  command.arguments.push_back(endpoint_);
+  spawn(kTask, command);
+}
+
+void Shell::launch_worker(int index) {
+  hub_.expect({PeerRole::trainer, index});
+  spawn({PeerRole::worker, index},
+        {.arguments = {sibling_program("baton-worker"), "--index", std::to_string(index), "--coordinator",
+                       endpoint_, "--folder", sockets_.path()},
+         .orphan_signal = SIGTERM});
+}
+
+void Shell::spawn(Peer peer, const process::Command& command) {
+  hub_.expect(peer);
+  children_.spawn(command, [this, peer](const process::Exit& exit) {
+    on_event_(core::Exited{peer, exit.clean, exit.how});
+  });
+}
+
+}  // namespace baton::coordinator

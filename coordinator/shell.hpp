@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "coordinator/core/core.hpp"
+#include "coordinator/machine.hpp"
+#include "process/children.hpp"
+#include "protocol/hub.hpp"
+
+namespace baton::coordinator {
+
+/// The sockets and processes of one job. It turns what they do into the core's events.
+class Shell {
+ public:
+  /// Gets the effects that are records, and the end.
+  using Observer = std::function<void(const core::Effect&)>;
+
+  Shell();
+  ~Shell();
+
+  /// Starts the task process and has it check the model, the data and the reward. Throws job::BadInput.
+  core::Setup prepare(const job::LoadedJob& loaded);
+
+  /// Returns when the core has ended the job.
+  void run(core::Setup setup, const Observer& observer);
+
+ private:
+  void launch_task();
+  void launch_worker(int index);
+  void spawn(protocol::Peer peer, const process::Command& command);
+
+  SocketFolder sockets_;
+  core::Machine machine_ = inspect_machine(sockets_);
+  std::string endpoint_ = "ipc://" + (sockets_.path() / "coordinator").string();
+  process::Loop loop_;
+  process::Children children_{loop_};
+  std::function<void(core::Event)> on_event_;
+  protocol::Hub hub_;
+};
+
+}  // namespace baton::coordinator

@@ -1,0 +1,241 @@
+// Runs the scripts in scenarios/. Workers, trainers and the task answer at once, unless a script says
+// otherwise:
+//
+//   job [devices=N] [steps=N] [prompts=N] [offload] [budget=BYTES]
+//   run [from=STEP]         plays until nothing more can happen, showing what follows that step's commit
+//   mute ROLE INDEX TYPE    that peer holds back its answer to its next such message, until `unmute`
+//   break ROLE INDEX TYPE   it answers with an error
+//   lie ROLE INDEX TYPE     it answers with the wrong content
+//   wait SECONDS | exit ROLE INDEX | interrupt | send ROLE INDEX next_batch|publish
+
+#include "coordinator/core/core.hpp"
+
+#include <fmt/format.h>
+
+#include <deque>
+
+#include "tests/scenario/scenario.hpp"
+
+namespace baton::core {
+namespace {
+
+using namespace protocol;
+using namespace std::chrono_literals;
+using scenario::Lines;
+using scenario::Words;
+
+Setup setup_from(const Words& words) {
+  const auto number = [&](const char* name, const char* otherwise) {
+    return std::stoi(scenario::option(words, name, otherwise));
+  };
+  Setup setup{.offload = scenario::has(words, "offload"),
+              .footprint = {0, 10 << 10, 20 << 10, 20 << 10, 60 << 10},
+              .budget = static_cast<std::uint64_t>(number("budget", "1048576"))};
+  setup.job.cluster = {.devices = number("devices", "1"), .startup_timeout = 600s};
+  setup.job.schedule.steps = number("steps", "1");
+  setup.job.rollout = {.prompts = number("prompts", "2"), .samples_per_prompt = 2, .timeout = 100s};
+  setup.job.reward.timeout = 30s;
+  setup.job.update.timeout = 60s;
+  setup.job.trainer.timeout = 200s;
+  setup.job.trainer.logprob_alarm = 0.1;
+  setup.devices.assign(setup.job.cluster.devices, "cpu");
+  return setup;
+}
+
+std::string describe(const Message& message) {
+  const auto tags = [](const std::vector<Tag>& tags) {
+    std::string text;
+    for (const Tag tag : tags) {
+      text += fmt::format(" {}", name_of(tag));
+    }
+    return text;
+  };
+  std::string detail;
+  if (const auto* sleep = std::get_if<Sleep>(&message)) {
+    detail = tags(sleep->tags);
+  } else if (const auto* wake = std::get_if<WakeUp>(&message)) {
+    detail = tags(wake->tags);
+  } else if (const auto* update = std::get_if<UpdateWeights>(&message)) {
+    detail = fmt::format(" {}", update->version);
+  } else if (const auto* generate = std::get_if<Generate>(&message)) {
+    detail = fmt::format(" {} samples", generate->samples.size());
+  } else if (const auto* batch = std::get_if<Batch>(&message)) {
+    detail = fmt::format(" {} with {} groups", batch->step, batch->groups.size());
+  } else if (const auto* error = std::get_if<Error>(&message)) {
+    detail = fmt::format(": {}", error->message);
+  }
+  return std::string(type_of(message)) + detail;
+}
+
+class World {
+ public:
+  Lines execute(const Words& words) {
+    const std::string& verb = words[0];
+    const auto peer = [&] { return Peer{scenario::parse<PeerRole>(words.at(1)), std::stoi(words.at(2))}; };
+    if (verb == "job") {
+      *this = {};
+      core_.emplace(setup_from(words), RequestId{});
+      queue_.emplace_back(Begin{});
+      return {};
+    }
+    if (verb == "mute" || verb == "break" || verb == "lie") {
+      quirks_[{peer(), words.at(3)}] = verb;
+      return {};
+    }
+    if (verb == "run") {
+      hidden_until_step_ = std::stoi(scenario::option(words, "from", "-1"));
+    } else if (verb == "unmute") {
+      queue_ = std::exchange(held_back_, {});
+    } else if (verb == "wait") {
+      now_ += std::chrono::seconds(std::stoi(words[1]));
+      if (core_->next_tick().value_or(Instant::max()) <= now_) {
+        queue_.emplace_back(Tick{});
+      }
+    } else if (verb == "exit") {
+      queue_.emplace_back(Exited{peer(), true, "exited with status 0"});
+    } else if (verb == "send") {
+      queue_.push_back(ask(peer(), words.at(3) == "publish" ? Message(Publish{Version{9}}) : NextBatch{}));
+    } else {
+      EXPECT_EQ(verb, "interrupt");
+      queue_.emplace_back(Interrupted{"SIGINT"});
+    }
+    for (; !queue_.empty(); queue_.pop_front()) {
+      for (const Effect& effect : core_->handle(now_, queue_.front())) {
+        std::visit([this](const auto& alternative) { react(alternative); }, effect);
+      }
+    }
+    return std::exchange(lines_, {});
+  }
+
+ private:
+  void show(std::string line) {
+    if (hidden_until_step_ < 0) {
+      lines_.push_back(std::move(line));
+    }
+  }
+
+  std::string quirk(Peer peer, std::string_view type) {
+    const auto found = quirks_.extract({peer, std::string(type)});
+    return found ? found.mapped() : "";
+  }
+
+  Event ask(Peer peer, Message body) {
+    return Received{peer, Envelope::request(last_id_ = next(last_id_), std::move(body))};
+  }
+
+  void react(const LaunchWorker& launch) {
+    show(fmt::format("launch worker {}", launch.index));
+    const Peer worker{PeerRole::worker, launch.index};
+    (quirk(worker, "launch") == "mute" ? held_back_ : queue_)
+        .push_back(ask(worker, Hello{worker.role, worker.index}));
+  }
+
+  void react(const Send& send) {
+    const auto& [peer, envelope] = send;
+    if (std::holds_alternative<TakePrompts>(envelope.body) && hidden_until_step_ == committed_) {
+      hidden_until_step_ = -1;
+    }
+    std::string line = fmt::format("{} <- {}", name_of(peer), describe(envelope.body));
+    if (std::holds_alternative<WakeUp>(envelope.body)) {
+      line += fmt::format("  [{}]", core_->lease(peer.index).describe());
+    }
+    show(line);
+    const std::string quirk = this->quirk(peer, type_of(envelope.body));
+    std::deque<Event>& queue = quirk == "mute" ? held_back_ : queue_;
+    if (std::holds_alternative<UpdateWeights>(envelope.body)) {
+      queue_.emplace_back(
+          Received{peer, Envelope::notice(PhaseStarted{Version{committed_ + 1}, Phase::copy})});
+    }
+    if (envelope.id) {
+      Message reply =
+          quirk == "break" ? Error{ErrorCode::failed, "it broke"} : answer(envelope.body, quirk == "lie");
+      queue.emplace_back(Received{peer, Envelope::reply(*envelope.id, std::move(reply))});
+    }
+    if (std::holds_alternative<Start>(envelope.body)) {
+      queue.push_back(ask({PeerRole::trainer, peer.index}, Hello{PeerRole::trainer, peer.index}));
+    } else if (peer.role == PeerRole::trainer && envelope.reply_to) {
+      queue.push_back(next_from_trainer(peer, envelope.body, quirk == "lie"));
+    }
+  }
+
+  Event next_from_trainer(Peer peer, const Message& reply, bool lie) {
+    if (std::holds_alternative<Welcome>(reply)) {
+      return ask(peer, Publish{});
+    }
+    if (const auto* batch = std::get_if<Batch>(&reply)) {
+      return ask(peer, Publish{Version{batch->step}, {{kLogprobDiff, lie ? 0.5 : 0.01}}});
+    }
+    if (std::holds_alternative<Finished>(reply)) {
+      finished_ = true;
+      return ask(peer, Leave{});
+    }
+    if (const auto* error = std::get_if<Error>(&reply)) {
+      return error->code == ErrorCode::refused ? Event(Tick{}) : Exited{peer, false, "exited with status 1"};
+    }
+    if (finished_) {
+      return Exited{peer, true, "exited with status 0"};
+    }
+    committed_ = std::max(committed_, 0);
+    return ask(peer, NextBatch{});
+  }
+
+  Message answer(const Message& request, bool lie) const {
+    if (const auto* take = std::get_if<TakePrompts>(&request)) {
+      Prompts prompts;
+      for (int index = 0; index < take->count; ++index) {
+        prompts.prompts.push_back({take->position + index, {1, 2}});
+      }
+      return prompts;
+    }
+    if (const auto* generate = std::get_if<Generate>(&request)) {
+      Samples done{generate->samples};
+      for (Sample& sample : done.samples) {
+        sample.response = {3};
+        sample.logprobs = {-1};
+        sample.versions = {lie ? committed_ - 1 : committed_};
+        sample.finish = Finish::stop;
+      }
+      return done;
+    }
+    if (const auto* score = std::get_if<Score>(&request)) {
+      return Scores{std::vector(lie ? 1 : score->samples.size(), 0.25)};
+    }
+    return std::holds_alternative<UpdateWeights>(request) ? Message(Updated{lie ? 8 : 7}) : Ok{};
+  }
+
+  void react(const StepRecord& record) {
+    committed_ = record.step;
+    show(fmt::format("step {}: rows {}, versions {} to {}, reward {}", record.step,
+                     fmt::join(record.rows, " "), record.oldest_version, record.newest_version,
+                     *record.metrics.at("reward/mean")));
+  }
+  void react(const Alarm& alarm) { show("alarm: " + alarm.message); }
+  void react(const End& end) { lines_.push_back("end: " + end.failure.value_or("done")); }
+  void react(const PhaseRecord& /*record*/) {}
+  void react(const Fault& /*fault*/) {}
+
+  std::optional<Core> core_;
+  Instant now_;
+  RequestId last_id_{};
+  std::deque<Event> queue_;
+  std::deque<Event> held_back_;
+  std::map<std::pair<Peer, std::string>, std::string> quirks_;
+  int committed_ = -1;
+  int hidden_until_step_ = -1;
+  bool finished_ = false;
+  Lines lines_;
+};
+
+class CoreScenario : public testing::TestWithParam<std::string> {};
+
+TEST_P(CoreScenario, Runs) {
+  World world;
+  scenario::check(GetParam(), [&](const Words& words) { return world.execute(words); });
+}
+
+INSTANTIATE_TEST_SUITE_P(Coordinator, CoreScenario,
+                         testing::ValuesIn(scenario::scripts_in("tests/core/scenarios")),
+                         scenario::test_name);
+
+}  // namespace
+}  // namespace baton::core
