@@ -1,0 +1,91 @@
+"""Runs the real `baton` command, and reads what it leaves."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = Path(os.environ.get("BATON_PROGRAMS", Path(sys.executable).parent))
+QUICKSTART = ROOT / "configs/quickstart.yaml"
+
+
+class Job:
+    def __init__(self, folder, *overrides, file=QUICKSTART, command="run", device="cpu", env=None):
+        self.run_dir = Path(folder) / "run"
+        self._mark = secrets.token_hex(8)
+        settings = [f"run_dir={json.dumps(str(self.run_dir))}", f"cluster.device={device}", *overrides]
+        self.process = subprocess.Popen(
+            [PROGRAMS / "baton", command, file, *settings],
+            cwd=folder,
+            env=os.environ | {"BATON_TEST_MARK": self._mark} | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def finish(self, status=0):
+        """Waits for the job, and checks its exit status and that it left no process behind."""
+        try:
+            self.stdout, self.stderr = self.process.communicate(timeout=540)
+        finally:
+            self.process.kill()
+        assert self.process.returncode == status, self.stderr
+        assert self.processes() == []
+        return self
+
+    def processes(self):
+        everyone = psutil.process_iter(["environ"])
+        return [p for p in everyone if (p.info["environ"] or {}).get("BATON_TEST_MARK") == self._mark]
+
+    def process_running(self, word):
+        (found,) = [p for p in self.processes() if any(part.endswith(word) for part in p.cmdline())]
+        return found
+
+    def await_step(self):
+        def stepped():
+            assert self.process.poll() is None, self.process.communicate()
+            return (self.run_dir / "metrics.jsonl").exists() and (
+                self.run_dir / "metrics.jsonl"
+            ).stat().st_size
+
+        await_condition(stepped)
+
+    def events(self, kind):
+        return [row for row in self._rows("events.jsonl") if row["event"] == kind]
+
+    def phases(self, version, worker=0):
+        """Each phase's name, with its status unless that is ok."""
+        rows = [row for row in self.events("phase") if (row["version"], row["worker"]) == (version, worker)]
+        return [row["phase"] + ("" if row["status"] == "ok" else f":{row['status']}") for row in rows]
+
+    def metric(self, name):
+        return [row[name] for row in self._rows("metrics.jsonl")]
+
+    def _rows(self, name):
+        return [json.loads(line) for line in (self.run_dir / name).read_text().splitlines()]
+
+
+def await_condition(condition, patience=180):
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def own_trainer(folder, body):
+    """The override that runs `body` as the trainer, with `job` entered and the quickstart's `model` built."""
+    header = """
+        import os, torch, baton
+        with baton.Trainer() as job:
+            model = baton.load_model(job.model_path).to(job.device)
+    """
+    script = Path(folder) / "loop.py"
+    script.write_text(textwrap.dedent(header) + textwrap.indent(textwrap.dedent(body), "    "))
+    return f"trainer.command=[python, {script.name}]"

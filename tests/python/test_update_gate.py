@@ -1,0 +1,130 @@
+"""What a real worker refuses, and what it survives."""
+
+import numpy as np
+import pytest
+from tiny_models import save_tiny_model
+from worker_rig import TAGS, UpdateWeights, Updated, WorkerRig, fault
+
+from baton import _messages as wire
+
+NORM = "model.norm.weight"
+# Far apart, so that each test can take the version of the fault that it wants.
+FAULTS = {
+    "flip_in_transit": fault("copy", 105, "corrupt"),
+    "flip_in_arena": fault("finalize", 205, "corrupt"),
+    "lose_bucket": fault("copy", 305, "drop"),
+    "slow_reader": fault("copy", 405, "delay", 0.2),
+    "fail_finalize": fault("finalize", 505, "fail"),
+}
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def started(request, tmp_path_factory):
+    folder = save_tiny_model(tmp_path_factory.mktemp("model"), max_position_embeddings=4096)
+    with WorkerRig(folder, request.param, moe_layout="blocked", faults=list(FAULTS.values())) as rig:
+        yield rig
+
+
+@pytest.fixture
+def rig(started):
+    started.version = -1
+    assert started.update() is None
+    return started
+
+
+def update_with(rig, name):
+    rig.version = FAULTS[name]["version"] - 1
+    rig.train()
+    return rig.update()
+
+
+def test_an_omitted_tensor_is_listed_as_missing_and_a_misnamed_one_as_unexpected(rig):
+    for _ in range(4):
+        assert rig.update() is None
+    tensors = rig.model.state_dict()
+    norm = tensors.pop(NORM)
+    assert rig.update(tensors) == f"worker 0 failed in phase verify of version 5: coverage: missing: {NORM}"
+    rig.assert_gate_is_shut("missing")
+    assert rig.update(tensors | {"model.nrom.weight": norm}).endswith("unexpected: model.nrom.weight")
+    rig.assert_gate_is_shut("unexpected")
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        ("flip_in_transit", "digest: different from what the trainer sent: model.embed_tokens.weight"),
+        ("flip_in_arena", "digest: different in the engine's memory: model.embed_tokens.weight"),
+        ("lose_bucket", "coverage: missing: model.embed_tokens.weight"),
+        ("fail_finalize", "failed in phase finalize"),
+    ],
+)
+def test_after_a_bad_update_no_token_comes_until_a_good_one(rig, name, finding):
+    assert finding in update_with(rig, name)
+    rig.assert_gate_is_shut(finding)
+    assert rig.update() is None
+    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+
+
+def test_a_slow_reader_is_never_overtaken(rig):
+    assert update_with(rig, "slow_reader") is None
+    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+
+
+def test_an_update_delivered_twice_runs_once_and_gets_the_same_answer(rig):
+    rig.train()
+    rig.offer()
+    request = rig.send(UpdateWeights(rig.version))
+    answer = rig.reply_to(request)
+    assert isinstance(answer, Updated)
+    rig.notices.clear()
+    assert rig.reply_to(rig.send(UpdateWeights(rig.version), request)) == answer
+    assert rig.notices == []
+    rig.do(wire.ContinueGeneration(rig.version))
+    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+
+
+def test_generation_after_a_sleep_that_discarded_the_weights_is_refused(rig):
+    rig.do(wire.Sleep(rig.version, TAGS))
+    rig.do(wire.WakeUp(rig.version, TAGS))
+    rig.assert_gate_is_shut("the weights are absent")
+
+
+def test_new_weights_never_run_on_a_prefix_cached_under_old_ones(rig):
+    request = rig.generate(prompt=np.arange(40) % 16)
+    warm = rig.do(request).samples[0]
+    rig.train()
+    assert rig.update() is None
+    updated = rig.do(request).samples[0]
+    assert rig.update(sleep=True) is None
+    cold = rig.do(request).samples[0]
+    np.testing.assert_array_equal(updated.logprobs, cold.logprobs)
+    assert not np.array_equal(updated.logprobs, warm.logprobs)
+
+
+def test_requests_paused_mid_decode_finish_with_a_version_for_each_token(rig):
+    long = rig.send(rig.generate(count=8, tokens=300))
+    rig.do(rig.generate())
+    rig.train()
+    assert rig.update() is None
+    for sample in rig.reply_to(long).samples:
+        assert sample.finish == "length"
+        assert list(sample.versions) == sorted(sample.versions)
+        assert set(sample.versions) == {0, 1}
+
+
+def test_requests_held_by_a_failed_update_get_no_further_token(rig):
+    long = rig.send(rig.generate(count=8, tokens=4000))
+    rig.do(rig.generate())
+    assert rig.update({}) is not None
+    rig.assert_gate_is_shut("missing")
+    rig.do(wire.PauseGeneration(rig.version, abort=True))
+    for sample in rig.reply_to(long).samples:
+        assert sample.finish == "aborted"
+        assert set(sample.versions) == {0}
+
+
+def test_a_malformed_message_is_answered_and_the_worker_goes_on(rig):
+    rig.notices.clear()
+    rig.send_frames([b"\x80\x04not json"])
+    assert len(rig.do(rig.generate()).samples) == 2
+    assert [notice.code for notice in rig.notices] == ["malformed"]

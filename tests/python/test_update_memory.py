@@ -1,0 +1,99 @@
+"""Memory and addresses across updates and sleeps, as the system sees them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tiny_models import save_tiny_model
+from worker_rig import TAGS, WorkerRig
+
+from baton import _messages as wire
+from baton._offload import Offloader
+
+
+def shared_mappings(process):
+    """The size of each of Baton's shared buffers that the process maps, by address."""
+    lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+    ranges = [[int(end, 16) for end in line.split()[0].split("-")] for line in lines if "memfd:baton" in line]
+    return {start: end - start for start, end in ranges}
+
+
+def kernel_figure(file, name):
+    line = next(line for line in Path(file).read_text().splitlines() if line.startswith(name))
+    return int(line.split()[1]) * 1024
+
+
+def memory_in_use(device):
+    if device == "cpu":
+        return kernel_figure("/proc/meminfo", "Shmem:")
+    free, total = torch.cuda.mem_get_info()
+    return total - free
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_sleep_returns_the_arena_to_the_system(tmp_path, device):
+    folder = save_tiny_model(tmp_path, "llama", vocab_size=500_000)
+    with WorkerRig(folder, device, probe=None) as rig:
+        arena = 2 * rig.model.num_parameters()
+        assert rig.update() is None
+        for keep in True, False:
+            awake = memory_in_use(device)
+            rig.do(wire.Sleep(rig.version, TAGS, keep_weights=keep))
+            assert awake - memory_in_use(device) >= 0.95 * arena
+            rig.do(wire.WakeUp(rig.version, TAGS))
+
+
+def test_addresses_and_descriptors_stay_the_same_over_twenty_updates_and_sleeps(tmp_path):
+    with WorkerRig(save_tiny_model(tmp_path), moe_layout="blocked") as rig:
+        assert rig.update(sleep=True) is None
+        processes = rig.worker, rig.engine
+        before = [(shared_mappings(process), process.num_fds()) for process in processes]
+        assert [len(mappings) for mappings, _ in before] == [2, 1]
+        for turn in range(20):
+            rig.train()
+            assert rig.update(sleep=turn % 4 != 0) is None
+            assert [(shared_mappings(process), process.num_fds()) for process in processes] == before
+        np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+
+
+def test_a_tensor_far_larger_than_the_bucket_moves_exactly_through_bounded_staging(tmp_path):
+    # The down projection is 1 MiB in the trainer, and each of its rows is two buckets wide.
+    folder = save_tiny_model(tmp_path, "llama", intermediate_size=2048)
+    with WorkerRig(folder, bucket_bytes=4096) as rig:
+        assert rig.update() is None
+        np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+        assert min(shared_mappings(rig.worker).values()) == 2 * 4096
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_a_sleeping_trainer_returns_its_memory_and_wakes_as_it_was(tmp_path, device):
+    def held():
+        return (
+            kernel_figure("/proc/self/status", "VmRSS:") if device == "cpu" else torch.cuda.memory_reserved()
+        )
+
+    def trained(model, optimizer):
+        model(torch.ones(4096, device=device)).square().sum().backward()
+        optimizer.step()
+        return model, optimizer
+
+    def build():
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4096, 4096, device=device)
+        model.register_buffer("first_row", model.weight.data[0].data)
+        return trained(model, torch.optim.Adam(model.parameters()))
+
+    expected = trained(*build())[0].weight.detach().cpu()
+    model, optimizer = build()
+    offloader = Offloader(torch.device(device), str(tmp_path))
+    offloader.modules, offloader.optimizer = [model], optimizer
+    for tag, copies in ("optimizer", 3), ("weights", 1):
+        awake = held()
+        offloader.sleep(tag)
+        assert awake - held() >= 0.95 * copies * model.weight.nbytes
+    offloader.wake("weights")
+    offloader.wake("optimizer")
+    trained(model, optimizer)
+    assert torch.equal(model.weight.cpu(), expected)
+    assert torch.equal(model.first_row, model.weight[0])
