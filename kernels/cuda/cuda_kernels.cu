@@ -13,8 +13,7 @@ namespace cuda {
 namespace {
 
 template <class Kernel>
-__global__ void __launch_bounds__(kThreads, Kernel::kBlocksPerMultiprocessor)
-    run_grid(const Grid<Kernel> grid) {
+__global__ void __launch_bounds__(kThreads, Kernel::kResidentBlocks) run_grid(const Grid<Kernel> grid) {
   run_block(grid, DeviceBlock(), blockIdx.x);
 }
 
@@ -30,16 +29,14 @@ class Gpu {
  public:
   explicit Gpu(int device) : device_(device) {
     select();
-    int multiprocessors = 0;
-    require(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
+    require(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device),
             "describe the device");
-    max_blocks_ = multiprocessors * kBlocksPerMultiprocessor;
     cudaStream_t stream = nullptr;
     require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
     stream_.reset(stream);
   }
 
-  std::uint64_t max_blocks() const { return max_blocks_; }
+  std::uint64_t multiprocessors() const { return multiprocessors_; }
 
   /// Every call starts here.
   Mirror reserve(std::size_t bytes) {
@@ -72,8 +69,6 @@ class Gpu {
   void wait() { require(cudaStreamSynchronize(stream_.get()), "finish a kernel"); }
 
  private:
-  // Many more than run at once, so that the last ones leave the device idle only briefly.
-  static constexpr std::uint64_t kBlocksPerMultiprocessor = 64;
   static constexpr std::size_t kFirstCapacity = 1 << 20;
 
   void select() { require(cudaSetDevice(device_), "select the device"); }
@@ -86,7 +81,7 @@ class Gpu {
   }
 
   int device_;
-  std::uint64_t max_blocks_ = 0;
+  int multiprocessors_ = 0;
   std::size_t capacity_ = 0;
   std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>> stream_;
   std::unique_ptr<std::byte, Releaser<cudaFreeHost>> host_table_;

@@ -18,8 +18,24 @@ class DeviceBlock {
   template <class Work>
   BATON_DEVICE void sum(TransferDigests& total, const Work& work) const {
     const TransferDigests part = work(threadIdx.x);
-    add(total.read, part.read);
-    add(total.converted, part.converted);
+    // Atomics on one address take turns, so a block makes only one for each digest.
+    __shared__ TransferDigests warps[kThreads / kWarp];
+    const TransferDigests warp{across_warp(part.read), across_warp(part.converted)};
+    if (threadIdx.x % kWarp == 0) {
+      warps[threadIdx.x / kWarp] = warp;
+    }
+    __syncthreads();
+    if (threadIdx.x < 2) {
+      const auto digest = threadIdx.x == 0 ? &TransferDigests::read : &TransferDigests::converted;
+      unsigned long long sum = 0;
+      for (const TransferDigests& other : warps) {
+        sum += other.*digest;
+      }
+      if (sum != 0) {
+        atomicAdd(reinterpret_cast<unsigned long long*>(&(total.*digest)), sum);
+      }
+    }
+    __syncthreads();
   }
 
   /// Each thread measures, and then finishes with the spread of its whole team.
@@ -34,13 +50,11 @@ class DeviceBlock {
   static constexpr std::uint32_t kWarp = 32;
   static constexpr std::uint32_t kAllLanes = 0xFFFFFFFF;
 
-  static BATON_DEVICE void add(Digest& total, unsigned long long part) {
+  static BATON_DEVICE Digest across_warp(Digest part) {
     for (std::uint32_t distance = 1; distance < kWarp; distance *= 2) {
       part += __shfl_xor_sync(kAllLanes, part, distance);
     }
-    if (threadIdx.x % kWarp == 0 && part != 0) {
-      atomicAdd(reinterpret_cast<unsigned long long*>(&total), part);
-    }
+    return part;
   }
 
   static BATON_DEVICE Spread across_warp(Spread spread) {
@@ -67,7 +81,7 @@ class DeviceBlock {
     __syncthreads();
     const uint2 other = warps[(threadIdx.x / kWarp) ^ (threadIdx.x & (team / kWarp - 1))];
     __syncthreads();
-    return across_warp({other.x, other.y});
+    return across_warp(Spread{other.x, other.y});
   }
 };
 

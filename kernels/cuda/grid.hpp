@@ -9,6 +9,8 @@
 //
 // A kernel is a struct with the types Job and Result, and run(block, job, tiles, result). It reaches its
 // threads only through `block`: DeviceBlock on a GPU, and loops in the tests that run it on the host.
+// Its kResidentBlocks says how many blocks must fit on a multiprocessor at once, and kGridBlocks how many
+// to launch for each. More blocks even out the end of a launch, and each costs a search for its job.
 #ifdef __CUDACC__
 #define BATON_DEVICE __device__ __forceinline__
 #define BATON_UNROLL _Pragma("unroll")
@@ -58,8 +60,7 @@ BATON_DEVICE void run_block(const Grid<Kernel>& grid, const Block& block, std::u
     const std::uint64_t start = grid.starts[job];
     const std::uint64_t stop = smaller(end, grid.starts[job + 1]);
     if (tile < stop) {
-      const typename Kernel::Job copy = grid.jobs[job];
-      Kernel::run(block, copy, Tiles{tile - start, stop - start}, grid.results[job]);
+      Kernel::run(block, grid.jobs[job], Tiles{tile - start, stop - start}, grid.results[job]);
       tile = stop;
     }
   }

@@ -87,7 +87,7 @@ class GridKernels final : public Kernels {
     std::memset(table.host + results_at, 0, result_bytes);
 
     if (tiles != 0) {
-      const std::uint64_t tiles_per_block = ceil_div(tiles, device_.max_blocks());
+      const std::uint64_t tiles_per_block = ceil_div(tiles, device_.multiprocessors() * Kernel::kGridBlocks);
       const Grid<Kernel> grid{reinterpret_cast<const Job*>(table.device),
                               reinterpret_cast<const std::uint64_t*>(table.device + starts_at),
                               reinterpret_cast<Result*>(table.device + results_at),

@@ -18,7 +18,8 @@ struct PeakKernel {
   using Unit = FlatUnit;
 
   static constexpr std::uint32_t kHeldBytes = 128;
-  static constexpr std::uint32_t kBlocksPerMultiprocessor = 2;
+  static constexpr std::uint32_t kResidentBlocks = 4;
+  static constexpr std::uint32_t kGridBlocks = 64;
 
   static Job prepare(const Fp8Quantization& item) {
     const Weight& weight = item.weight;
@@ -68,7 +69,8 @@ struct Fp8Kernel {
 
   /// A block of threads holds 128 x 128 values of 2 bytes.
   static constexpr std::uint32_t kHeldBytes = 128;
-  static constexpr std::uint32_t kBlocksPerMultiprocessor = 2;
+  static constexpr std::uint32_t kResidentBlocks = 4;
+  static constexpr std::uint32_t kGridBlocks = 64;
 
   static Job prepare(const Fp8Quantization& item, std::uint32_t peak) {
     const auto& [weight, scheme, codes, scales] = item;

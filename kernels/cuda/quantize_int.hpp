@@ -24,7 +24,8 @@ struct IntKernel {
   using Unit = FlatUnit;
 
   static constexpr std::uint32_t kHeldBytes = 64;
-  static constexpr std::uint32_t kBlocksPerMultiprocessor = 2;
+  static constexpr std::uint32_t kResidentBlocks = 3;
+  static constexpr std::uint32_t kGridBlocks = 24;
 
   static Job prepare(const IntQuantization& item) {
     const auto& [weight, scheme, packed, scales, zero_points] = item;
@@ -48,7 +49,7 @@ struct IntKernel {
   static std::uint64_t count_tiles(const Job& job) { return job.teams.count_tiles(); }
 
   template <class Block>
-  static BATON_DEVICE void run(const Block& block, const Job& job, Tiles tiles, Result& result) {
+  static BATON_DEVICE void run(const Block& block, const Job job, Tiles tiles, Result& result) {
     run_teams<IntKernel>(block, job, tiles, result);
   }
 

@@ -22,7 +22,8 @@ struct RelayoutKernel {
   };
   struct Result {};
 
-  static constexpr std::uint32_t kBlocksPerMultiprocessor = 2;
+  static constexpr std::uint32_t kResidentBlocks = 4;
+  static constexpr std::uint32_t kGridBlocks = 256;
 
   static Job prepare(const Relayout& matrix, Direction direction) {
     const ExpertShape& shape = matrix.shape;

@@ -26,7 +26,8 @@ struct TransferKernel {
   using Result = TransferDigests;
 
   static constexpr std::uint32_t kSteps = 4;
-  static constexpr std::uint32_t kBlocksPerMultiprocessor = 2;
+  static constexpr std::uint32_t kResidentBlocks = 4;
+  static constexpr std::uint32_t kGridBlocks = 64;
 
   static Job prepare(const Transfer& transfer, bool digests) {
     const std::uint64_t from_size = size_of(transfer.from);
@@ -51,7 +52,7 @@ struct TransferKernel {
   }
 
   template <class Block>
-  static BATON_DEVICE void run(const Block& block, const Job& job, Tiles tiles, Result& result) {
+  static BATON_DEVICE void run(const Block& block, const Job job, Tiles tiles, Result& result) {
     block.sum(result, [&](std::uint32_t thread) {
       if (job.conversion == Conversion::none) {
         return Mover<1, 1>{job, thread}.move(tiles);

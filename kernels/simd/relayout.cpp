@@ -16,24 +16,38 @@ namespace {
 
 constexpr std::size_t kTileBytes = 256;
 
+// Both directions read a few sequential streams, which the prefetcher follows, and scatter their writes.
+constexpr std::size_t kStreams = 8;
+
 template <Reuse kReuse>
-void move_pieces(const Relayout& matrix, Direction direction, Range rows) {
+void block(const Relayout& matrix, Range rows) {
   const ExpertShape& shape = matrix.shape;
   const std::uint64_t pieces = shape.columns / kPieceElements;
-  // Eight rows at a time keep both sides in runs that the prefetcher can follow.
-  constexpr std::size_t kRows = 8;
-  for (std::uint64_t first = rows.begin; first < rows.end; first += kRows) {
-    std::array<std::uint64_t, kRows> starts{};
-    for (std::size_t i = 0; i < kRows; ++i) {
-      starts[i] = canonical_row(shape.role, shape.rows, first + i) * pieces;
+  for (std::uint64_t first = rows.begin; first < rows.end; first += kStreams) {
+    std::array<const std::byte*, kStreams> sources{};
+    for (std::size_t i = 0; i < kStreams; ++i) {
+      sources[i] = matrix.source + canonical_row(shape.role, shape.rows, first + i) * pieces * kPieceBytes;
     }
     for (std::uint64_t piece = 0; piece < pieces; ++piece) {
-      for (std::size_t i = 0; i < kRows; ++i) {
-        const std::uint64_t canonical = (starts[i] + piece) * kPieceBytes;
-        const std::uint64_t runtime = (piece * shape.rows + first + i) * kPieceBytes;
-        const bool forward = direction == Direction::to_runtime;
-        copy_bytes<kReuse>(matrix.source + (forward ? canonical : runtime),
-                           matrix.destination + (forward ? runtime : canonical), kPieceBytes);
+      for (std::size_t i = 0; i < kStreams; ++i) {
+        copy_bytes<kReuse>(sources[i] + piece * kPieceBytes,
+                           matrix.destination + (piece * shape.rows + first + i) * kPieceBytes, kPieceBytes);
+      }
+    }
+  }
+}
+
+template <Reuse kReuse>
+void unblock(const Relayout& matrix, Range rows) {
+  const ExpertShape& shape = matrix.shape;
+  const std::uint64_t pieces = shape.columns / kPieceElements;
+  for (std::uint64_t first = 0; first < pieces; first += kStreams) {
+    for (std::uint64_t row = rows.begin; row < rows.end; ++row) {
+      std::byte* destination =
+          matrix.destination + canonical_row(shape.role, shape.rows, row) * pieces * kPieceBytes;
+      for (std::uint64_t piece = first; piece < std::min(pieces, first + kStreams); ++piece) {
+        copy_bytes<kReuse>(matrix.source + (piece * shape.rows + row) * kPieceBytes,
+                           destination + piece * kPieceBytes, kPieceBytes);
       }
     }
   }
@@ -129,7 +143,7 @@ void relayout_range(const Relayout& matrix, Direction direction, Range bands) {
     copy_bytes<kReuse>(matrix.source + rows.begin * row_bytes, matrix.destination + rows.begin * row_bytes,
                        (rows.end - rows.begin) * row_bytes);
   } else if (matrix.layout == Layout::blocked) {
-    move_pieces<kReuse>(matrix, direction, rows);
+    direction == Direction::to_runtime ? block<kReuse>(matrix, rows) : unblock<kReuse>(matrix, rows);
   } else if (size == 2) {
     transpose<std::uint16_t, kReuse>(matrix, all_rows, rows);
   } else {

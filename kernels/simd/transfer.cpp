@@ -15,6 +15,9 @@ HWY_BEFORE_NAMESPACE();
 namespace baton::kernels::simd::HWY_NAMESPACE {
 namespace {
 
+// One core keeps more reads in flight when its prefetcher follows several streams.
+constexpr std::size_t kReadStreams = 4;
+constexpr std::size_t kCopyStreams = 2;
 // A converted chunk waits in the first-level cache for its digest and its copy.
 constexpr std::size_t kChunkElements = 2048;
 
@@ -42,7 +45,6 @@ using Sums = hn::Vec<Tag<std::uint64_t>>;
 
 HWY_INLINE Sums add_line(Sums sums, const std::byte* line, const std::uint32_t* factors) {
   const Tag<std::uint32_t> d;
-  hwy::Prefetch(line + kPrefetchBytes);
 #pragma GCC unroll 4
   for (std::size_t word = 0; word < kLineBytes / 4; word += hn::Lanes(d)) {
     const auto words = load(d, line + 4 * word);
@@ -79,7 +81,7 @@ Digest digest_within_block(const Run& run) {
   return sum * block_factor(run.key, run.position / kDigestBlockBytes);
 }
 
-Digest digest(Run run) {
+Digest digest_in_order(Run run) {
   Digest sum = 0;
   while (run.bytes != 0) {
     const std::size_t bytes = std::min(run.bytes, kDigestBlockBytes - run.position % kDigestBlockBytes);
@@ -89,28 +91,60 @@ Digest digest(Run run) {
   return sum;
 }
 
+/// Digests `blocks` whole blocks from the start of `run`, in kStreams equal parts side by side. It copies as
+/// many bytes in the same loop, so that the arithmetic hides behind the wait for memory.
+template <std::size_t kStreams, bool kCopies, Reuse kReuse>
+Digest digest_blocks(const Run& run, std::size_t blocks, const std::byte* source, std::byte* destination) {
+  const std::size_t gap = blocks / kStreams * kDigestBlockBytes;
+  Digest sum = 0;
+  for (std::size_t block = 0; block < gap; block += kDigestBlockBytes) {
+    Sums sums[kStreams];
+#pragma GCC unroll 4
+    for (std::size_t stream = 0; stream < kStreams; ++stream) {
+      sums[stream] = hn::Zero(Tag<std::uint64_t>());
+    }
+    for (std::size_t i = 0; i < kDigestBlockBytes; i += kLineBytes) {
+#pragma GCC unroll 4
+      for (std::size_t stream = 0; stream < kStreams; ++stream) {
+        const std::size_t at = stream * gap + block + i;
+        sums[stream] = add_line(sums[stream], run.data + at, &kWordFactors[i / 4]);
+        if constexpr (kCopies) {
+          copy_line<kReuse>(source + at, destination + at);
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (std::size_t stream = 0; stream < kStreams; ++stream) {
+      sum += total(sums[stream]) *
+             block_factor(run.key, (run.position + stream * gap + block) / kDigestBlockBytes);
+    }
+  }
+  return sum;
+}
+
+Digest digest(const Run& run) {
+  const std::size_t head = std::min(run.bytes, -run.position % kDigestBlockBytes);
+  const std::size_t blocks = (run.bytes - head) / kDigestBlockBytes / kReadStreams * kReadStreams;
+  return digest_in_order(run.first(head)) +
+         digest_blocks<kReadStreams, false, Reuse::soon>(run.after(head), blocks, nullptr, nullptr) +
+         digest_in_order(run.after(head + blocks * kDigestBlockBytes));
+}
+
 /// The copy steps through the destination's cache lines and the digest through the tensor's blocks. They
-/// share a loop, less than a block apart, so memory is read once and the arithmetic hides behind it.
+/// are less than a block apart, so memory is read once.
 template <Reuse kReuse>
 Digest copy_and_digest(const Run& run, std::byte* destination) {
   const std::size_t digest_head = std::min(run.bytes, -run.position % kDigestBlockBytes);
-  std::size_t copied = std::min(run.bytes, bytes_to_line(destination));
-  Digest sum = digest(run.first(digest_head));
-  copy_bytes<kReuse>(run.data, destination, copied);
-
-  Run rest = run.after(digest_head);
-  while (std::min(rest.bytes, run.bytes - copied) >= kDigestBlockBytes) {
-    Sums sums = hn::Zero(Tag<std::uint64_t>());
-    for (std::size_t i = 0; i < kDigestBlockBytes; i += kLineBytes) {
-      sums = add_line(sums, rest.data + i, &kWordFactors[i / 4]);
-      copy_line<kReuse>(run.data + copied + i, destination + copied + i);
-    }
-    sum += total(sums) * block_factor(rest.key, rest.position / kDigestBlockBytes);
-    rest = rest.after(kDigestBlockBytes);
-    copied += kDigestBlockBytes;
-  }
+  const std::size_t copy_head = std::min(run.bytes, bytes_to_line(destination));
+  const std::size_t blocks =
+      (run.bytes - std::max(digest_head, copy_head)) / kDigestBlockBytes / kCopyStreams * kCopyStreams;
+  const std::size_t copied = copy_head + blocks * kDigestBlockBytes;
+  copy_bytes<kReuse>(run.data, destination, copy_head);
+  Digest sum = digest_in_order(run.first(digest_head));
+  sum += digest_blocks<kCopyStreams, true, kReuse>(run.after(digest_head), blocks, run.data + copy_head,
+                                                   destination + copy_head);
   copy_bytes<kReuse>(run.data + copied, destination + copied, run.bytes - copied);
-  return sum + digest(rest);
+  return sum + digest_in_order(run.after(digest_head + blocks * kDigestBlockBytes));
 }
 
 template <Reuse kReuse>

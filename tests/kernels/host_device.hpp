@@ -41,7 +41,7 @@ struct HostBlock {
 class HostDevice {
  public:
   /// Few, so that even small lists give a block several tiles and jobs.
-  static std::uint64_t max_blocks() { return 37; }
+  static std::uint64_t multiprocessors() { return 1; }
 
   cuda::Mirror reserve(std::size_t bytes) {
     host_.assign(bytes, std::byte{0xEE});
