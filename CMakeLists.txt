@@ -23,9 +23,6 @@ if(BATON_CUDA AND CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100 CACHE STRING "GPU generations to compile for")
   enable_language(CUDA)
-  # Debian 12's CMake does not know that nvcc has C++20.
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit REQUIRED)
 endif()
 
@@ -60,6 +57,7 @@ add_subdirectory(weights)
 add_subdirectory(worker)
 add_subdirectory(python/native)
 add_subdirectory(coordinator)
+install(TARGETS baton-bench-kernels)
 
 if(BATON_TESTS)
   enable_testing()

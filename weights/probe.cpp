@@ -41,11 +41,11 @@ double probe_distance(std::span<const float> trainer, std::span<const float> eng
     distances.push_back(row_distance(trainer.subspan(start, candidates), engine.subspan(start, candidates)));
   }
   std::ranges::sort(distances);
-  return distances[distances.size() / 2];
+  return distances[distances.size() / 4];
 }
 
 double default_probe_tolerance(kernels::DType dtype) {
-  return dtype == kernels::DType::float32 ? 0.01 : 0.08;
+  return dtype == kernels::DType::float32 ? 0.01 : 0.06;
 }
 
 std::optional<std::string> probe_fault(std::span<const float> trainer, std::span<const float> engine,

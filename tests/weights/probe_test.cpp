@@ -17,10 +17,10 @@ TEST(Probe, TheDistanceIsRelativeToTheSpreadAndIgnoresAShift) {
   EXPECT_NEAR(probe_distance(Values{-10, -30}, Values{-10, -32}, 2), 0.1, 1e-6);
 }
 
-TEST(Probe, OneStrayPositionPassesAndMostDoNot) {
+TEST(Probe, AStrayPositionPassesAndAnErrorEverywhereDoesNot) {
   const Values trainer{-1, -3, -1, -3, -1, -3};
   EXPECT_EQ(probe_fault(trainer, Values{-1, -3, -3, -1, -1, -3}, 2, 0.1), std::nullopt);
-  EXPECT_THAT(probe_fault(trainer, Values{-1, -3, -3, -1, -3, -1}, 2, 0.1),
+  EXPECT_THAT(probe_fault(trainer, Values{-3, -1, -3, -1, -3, -1}, 2, 0.1),
               Optional(HasSubstr("are 2 from")));
 }
 

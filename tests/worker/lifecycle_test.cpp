@@ -96,7 +96,9 @@ class Stage {
     } else if (verb == "break" || verb == "stall") {
       (verb == "break" ? broken_ : stalling_) = parse<Action>(words[1]);
     } else if (verb == "unstall") {
-      deliver(StepEnded{stalled_});
+      const StepId oldest = stalled_.front();
+ stalled_.pop_front();
+ deliver(StepEnded{oldest});
     } else if (verb == "wait") {
       now_ += std::chrono::seconds(std::stoi(words[1]));
       if (lifecycle_->next_tick().value_or(Instant::max()) <= now_) {
@@ -131,7 +133,7 @@ class Stage {
     lines_.push_back(fmt::format("do {}{}", name_of(step.action), step.sabotage ? " with the fault" : ""));
     if (step.action == stalling_) {
       stalling_.reset();
-      stalled_ = step.step;
+      stalled_.push_back(step.step);
     } else if (step.action == broken_) {
       broken_.reset();
       deliver(StepEnded{step.step, {"it broke"}});
@@ -145,7 +147,7 @@ class Stage {
   RequestId last_id_{};
   std::optional<Action> broken_;
   std::optional<Action> stalling_;
-  StepId stalled_{};
+  std::deque<StepId> stalled_;
   Lines lines_;
 };
 

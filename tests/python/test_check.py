@@ -1,0 +1,58 @@
+"""`baton check`, and bad input to `baton run`. The job file's own rules are in tests/job."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import yaml
+from jobs import PROGRAMS, QUICKSTART, Job
+
+full = pytest.mark.full
+
+
+def test_check_prints_the_resolved_job_and_writes_nothing(tmp_path):
+    job = Job(tmp_path, "trainer.learning_rate=1e-6", command="check").finish()
+    resolved = yaml.safe_load(job.stdout)
+    assert float(resolved["trainer"]["learning_rate"]) == 1e-6
+    assert resolved["update"]["timeout"] == "60s"
+    assert "# update: copy, finalize, coverage, digest, probe" in job.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "advice"),
+    [
+        ("learning_rate:", "learning_rat:", "learning_rate"),
+        ("rewards.py:score", "rewards.py:scor", "score"),
+        ("prompt_key: prompt", "prompt_key: question", "prompt"),
+        pytest.param("prompts.jsonl", "prompt.jsonl", "prompts.jsonl", marks=full),
+    ],
+)
+def test_a_fault_in_the_file_gives_its_line_and_advice_before_anything_runs(tmp_path, right, wrong, advice):
+    shutil.copytree(QUICKSTART.with_suffix(""), tmp_path / "quickstart")
+    text = QUICKSTART.read_text().replace(right, wrong)
+    (file := tmp_path / "job.yaml").write_text(text)
+    job = Job(tmp_path, file=file).finish(2)
+    line = text[: text.index(wrong)].count("\n") + 1
+    assert f"job.yaml:{line}: " in job.stderr
+    assert advice in job.stderr.replace(wrong, "")
+    assert not job.run_dir.exists()
+
+
+def test_a_model_without_weights_is_never_silently_random(tmp_path):
+    shutil.copytree(QUICKSTART.with_suffix("") / "model", tmp_path / "model")
+    config = json.loads((tmp_path / "model/config.json").read_text())
+    del config["baton_random_init"]
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    assert "model.path" in Job(tmp_path, "model.path=model").finish(2).stderr
+
+
+def test_a_layout_that_needs_finalize_is_refused_under_a_config_that_skips_it(tmp_path):
+    error = Job(tmp_path, "model.quantization_config={}", command="check").finish(2).stderr
+    assert "engine.moe_layout: the blocked layout needs finalize" in error
+
+
+@pytest.mark.parametrize("arguments", [[], ["run"], ["walk", "job.yaml"], ["run", "absent.yaml"]])
+def test_bad_usage_exits_with_two(tmp_path, arguments):
+    assert subprocess.run([PROGRAMS / "baton", *arguments], cwd=tmp_path, capture_output=True).returncode == 2

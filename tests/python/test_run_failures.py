@@ -1,0 +1,129 @@
+"""Whole jobs that must fail, say why, and leave nothing running."""
+
+import signal
+
+import pytest
+from jobs import Job, await_condition, own_trainer
+
+full = pytest.mark.full
+# Restore runs only under compressed-tensors, so its failure is in the lifecycle's own tests.
+PHASES = ["finalize", "sleep"] + [
+    pytest.param(phase, marks=full)
+    for phase in ("pause", "flush", "copy", "verify", "continue_generation", "wake")
+]
+
+
+@pytest.mark.parametrize("phase", PHASES)
+def test_a_failed_phase_halts_the_job_with_no_token_afterwards(tmp_path, phase):
+    job = Job(
+        tmp_path, f"faults=[{{at: {phase}, version: 2, action: fail}}]", "update.on_failure=halt"
+    ).finish(1)
+    assert f"worker 0 failed in phase {phase} of version 2" in job.stderr.splitlines()[-1]
+    assert [(fault["at"], fault["action"]) for fault in job.events("fault")] == [(phase, "fail")]
+    assert job.phases(2)[-1] == f"{phase}:failed"
+    assert job.phases(3) == []
+    assert [step["versions"] for step in job.events("step")] == [[0, 0]]
+    assert not (job.run_dir / "model").exists()
+
+
+@pytest.mark.parametrize("layout", ["blocked", pytest.param("transposed", marks=full)])
+@pytest.mark.parametrize(("check", "other"), [("digest", "probe"), ("probe", "digest")])
+def test_each_check_alone_catches_a_missed_finalize_at_version_zero(tmp_path, check, other, layout):
+    missed = "faults=[{at: finalize, version: 0, action: drop}]"
+    job = Job(tmp_path, missed, f"update.{other}=false", f"engine.moe_layout={layout}").finish(1)
+    assert f"failed in phase verify of version 0: {check}:" in job.stderr.splitlines()[-1]
+    assert job.phases(0)[-1] == "verify:failed"
+    assert job.events("step") == []
+
+
+def test_publish_raises_with_the_worker_and_phase_and_catching_it_does_not_save_the_job(tmp_path):
+    trainer = own_trainer(
+        tmp_path,
+        """
+        job.attach(model)
+        try:
+            job.publish()
+        except baton.JobError as error:
+            print(f"rank {job.rank} caught: {error}\\n", end="")
+            os._exit(0)
+        """,
+    )
+    hang = "faults=[{at: finalize, worker: 1, version: 0, action: hang}]"
+    job = Job(tmp_path, trainer, hang, "cluster.devices=2", "update.timeout=5s").finish(1)
+    for rank in 0, 1:
+        assert f"rank {rank} caught: worker 1 failed in phase finalize of version 0: waited 5s" in job.stdout
+
+
+def test_replicas_that_differ_never_serve(tmp_path):
+    trainer = own_trainer(
+        tmp_path,
+        """
+        model.model.norm.weight.data[0] += job.rank / 64
+        job.attach(model)
+        job.publish()
+        """,
+    )
+    job = Job(tmp_path, trainer, "cluster.devices=2").finish(1)
+    assert "published different weights" in job.stderr.splitlines()[-1]
+    assert "continue_generation" not in job.phases(0, 0) + job.phases(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("loop", "complaint"),
+    [
+        ("for batch in job: pass", "trainer 0 sent next_batch where publish was due"),
+        pytest.param("pass", "the training loop ended before step 1", marks=full),
+        pytest.param("os._exit(0)", "trainer 0 exited with status 0", marks=full),
+    ],
+)
+def test_a_loop_that_skips_its_work_is_no_success(tmp_path, loop, complaint):
+    job = Job(tmp_path, own_trainer(tmp_path, f"job.attach(model)\njob.publish()\n{loop}")).finish(1)
+    assert complaint in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("victim", "name"),
+    [
+        ("baton._engine", "engine 0"),
+        pytest.param("baton._grpo", "trainer 0", marks=full),
+        pytest.param("baton._task", "the task process", marks=full),
+        pytest.param("baton-worker", "worker 0", marks=full),
+    ],
+)
+def test_a_killed_process_is_named(tmp_path, victim, name):
+    job = Job(tmp_path)
+    job.await_step()
+    job.process_running(victim).kill()
+    assert f"{name} was killed by signal 9" in job.finish(1).stderr.splitlines()[-1]
+
+
+def test_a_frozen_worker_is_named_with_its_phase(tmp_path):
+    job = Job(tmp_path, "update.timeout=3s", "rollout.timeout=5s", "trainer.timeout=60s")
+    job.await_step()
+    job.process_running("baton-worker").suspend()
+    error = job.finish(1).stderr.splitlines()[-1]
+    assert "waited 5s" in error
+    assert "for worker 0 in phase" in error
+
+
+def test_a_reward_that_fails_names_itself(tmp_path):
+    (tmp_path / "reward.py").write_text("def score(sample):\n    return 1 / 0\n")
+    job = Job(tmp_path, "reward.function=reward.py:score").finish(1)
+    assert "ZeroDivisionError" in job.stderr.splitlines()[-1]
+
+
+def test_ctrl_c_ends_every_process_and_a_second_job_cannot_share_the_folder(tmp_path):
+    job = Job(tmp_path, "schedule.steps=100000")
+    job.await_step()
+    assert "run_dir" in Job(tmp_path).finish(2).stderr
+    job.process.send_signal(signal.SIGINT)
+    assert "stopped by SIGINT" in job.finish(1).stderr
+    assert job.events("end")[0]["status"] == "failed"
+
+
+def test_nothing_outlives_a_killed_coordinator(tmp_path):
+    job = Job(tmp_path)
+    job.await_step()
+    job.process.kill()
+    await_condition(lambda: not job.processes(), patience=30)
+    job.finish(-signal.SIGKILL)
