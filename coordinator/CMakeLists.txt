@@ -2,7 +2,7 @@ add_subdirectory(job)
 add_subdirectory(core)
 
 baton_library(coordinator commands.cpp machine.cpp progress.cpp run_folder.cpp shell.cpp)
-target_link_libraries(baton_coordinator PUBLIC baton_core baton_process spdlog::spdlog)
+target_link_libraries(baton_coordinator PUBLIC baton_core baton_memory baton_process spdlog::spdlog)
 
 add_executable(baton main.cpp)
 target_compile_definitions(baton PRIVATE BATON_VERSION="${PROJECT_VERSION}")

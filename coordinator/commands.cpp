@@ -26,7 +26,7 @@ class Recorder {
 
   void operator()(const core::Alarm& alarm) {
     folder_.write(alarm);
-    if (!std::exchange(alarmed_, true)) {
+    if (alarms_shown_.insert(alarm.kind).second) {
       progress_.interrupt();
       spdlog::warn("step {}: {} Later alarms are in events.jsonl.", alarm.step, alarm.message);
     }
@@ -51,7 +51,7 @@ class Recorder {
   RunFolder folder_;
   Progress progress_;
   std::filesystem::path model_;
-  bool alarmed_ = false;
+  std::set<std::string> alarms_shown_;
 };
 
 }  // namespace
@@ -67,13 +67,13 @@ void check(const job::LoadedJob& loaded) {
 void run(const job::LoadedJob& loaded) {
   RunFolder::require_unused(loaded);
   Shell shell;
-  core::Setup setup = shell.prepare(loaded);
+  const core::Setup setup = shell.prepare(loaded);
   Recorder recorder(loaded);
   for (const std::string& line : setup.summary) {
     fmt::print("{}\n", line);
   }
   std::fflush(stdout);
-  shell.run(std::move(setup), [&](const core::Effect& effect) { std::visit(recorder, effect); });
+  shell.run(setup, [&](const core::Effect& effect) { std::visit(recorder, effect); });
 }
 
 }  // namespace baton::coordinator

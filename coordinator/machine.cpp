@@ -4,6 +4,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <fstream>
+
+#include "memory/region.hpp"
 
 namespace baton::coordinator {
 
@@ -28,10 +31,20 @@ std::filesystem::path sibling_program(std::string_view name) {
 core::Machine inspect_machine(const SocketFolder& sockets) {
   cpu_set_t allowed{};
   ::sched_getaffinity(0, sizeof allowed, &allowed);
+  int cores = CPU_COUNT(&allowed);
+  auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  // A container's limits. Where there is none, the files are absent or read "max".
+  if (std::uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    memory = std::min(memory, limit);
+  }
+  if (int quota = 0, period = 0; std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
+    cores = std::min(cores, quota / period);
+  }
   const char* python = std::getenv("BATON_PYTHON");
   return {
-      .cores = std::max(1, CPU_COUNT(&allowed)),
-      .memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE)),
+      .cores = std::max(1, cores),
+      .memory = memory,
+      .built_with_cuda = memory::built_with_cuda(),
       .python = python != nullptr ? std::filesystem::absolute(python) : sibling_program("python"),
       .sockets = sockets.path(),
   };

@@ -94,7 +94,8 @@ void RunFolder::write(const core::StepRecord& record) {
 }
 
 void RunFolder::write(const core::Alarm& alarm) {
-  write_event("alarm", fmt::format(R"("step": {}, "message": {})", alarm.step, json_string(alarm.message)));
+  write_event("alarm", fmt::format(R"("step": {}, "kind": "{}", "message": {})", alarm.step, alarm.kind,
+                                   json_string(alarm.message)));
 }
 
 void RunFolder::write(const core::End& end) {

@@ -1,6 +1,7 @@
 #include "coordinator/shell.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstring>
@@ -69,15 +70,15 @@ core::Setup Shell::prepare(const job::LoadedJob& loaded) {
   throw std::runtime_error("while checking the model, the data and the reward: " + failure_in(*answer));
 }
 
-void Shell::run(core::Setup setup, const Observer& observer) {
-  core::Core core(std::move(setup), kPrepare);
+void Shell::run(const core::Setup& setup, const Observer& observer) {
+  core::Core core(setup, kPrepare);
   bool ended = false;
   on_event_ = [&](core::Event event) {
     for (const core::Effect& effect : core.handle(Clock::now(), std::move(event))) {
       if (const auto* send = std::get_if<core::Send>(&effect)) {
         hub_.send(send->peer, send->envelope);
       } else if (const auto* launch = std::get_if<core::LaunchWorker>(&effect)) {
-        launch_worker(launch->index);
+        launch_worker(setup, launch->index);
       } else {
         ended = ended || std::holds_alternative<core::End>(effect);
         observer(effect);
@@ -93,15 +94,25 @@ void Shell::launch_task() {
   auto command = process::python_side_command(machine_.python, 1,
                                               process::python_module(machine_.python, "baton._task"));
   command.arguments.push_back(endpoint_);
+  if (::isatty(STDERR_FILENO) != 0) {
+    // The task downloads a hub model, which would look like a hang without its progress.
+    command.environment.erase("HF_HUB_DISABLE_PROGRESS_BARS");
+  }
   spawn(kTask, command);
 }
 
-void Shell::launch_worker(int index) {
-  hub_.expect({PeerRole::trainer, index});
-  spawn({PeerRole::worker, index},
-        {.arguments = {sibling_program("baton-worker"), "--index", std::to_string(index), "--coordinator",
-                       endpoint_, "--folder", sockets_.path()},
-         .orphan_signal = SIGTERM});
+void Shell::launch_worker(const core::Setup& setup, int index) {
+  if (const auto rank = setup.placement.rank_on(index)) {
+    hub_.expect({PeerRole::trainer, *rank});
+  }
+  process::Command command{.arguments = {sibling_program("baton-worker"), "--index", std::to_string(index),
+                                         "--coordinator", endpoint_, "--folder", sockets_.path()},
+                           .orphan_signal = SIGTERM};
+  if (setup.shares_gpus) {
+    // NCCL refuses two ranks on one GPU unless it takes them to be on different hosts.
+    command.environment["NCCL_HOSTID"] = fmt::format("baton-device-{}", index);
+  }
+  spawn({PeerRole::worker, index}, command);
 }
 
 void Shell::spawn(Peer peer, const process::Command& command) {

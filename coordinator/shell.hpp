@@ -24,11 +24,11 @@ class Shell {
   core::Setup prepare(const job::LoadedJob& loaded);
 
   /// Returns when the core has ended the job.
-  void run(core::Setup setup, const Observer& observer);
+  void run(const core::Setup& setup, const Observer& observer);
 
  private:
   void launch_task();
-  void launch_worker(int index);
+  void launch_worker(const core::Setup& setup, int index);
   void spawn(protocol::Peer peer, const process::Command& command);
 
   SocketFolder sockets_;

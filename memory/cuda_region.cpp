@@ -1,20 +1,16 @@
 #include <cuda.h>
-#include <cuda_runtime_api.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 
 #include <stdexcept>
 
 #include "memory/backends.hpp"
+#include "memory/cuda_error.hpp"
 
 namespace baton::memory {
 namespace {
 
-void check(cudaError_t status, std::string_view what) {
-  if (status != cudaSuccess) {
-    throw std::runtime_error(fmt::format("{}: {}", what, cudaGetErrorString(status)));
-  }
-}
+using memory::check;
 
 /// Looked up through the runtime, so that the programs start on a machine with no driver to link against.
 template <class Function>

@@ -10,6 +10,14 @@
 
 namespace baton::memory {
 
+bool built_with_cuda() {
+#ifdef BATON_HAS_CUDA
+  return true;
+#else
+  return false;
+#endif
+}
+
 std::optional<int> cuda_ordinal(std::string_view device) {
   if (device == "cpu") {
     return std::nullopt;

@@ -11,6 +11,8 @@
 
 namespace baton::memory {
 
+bool built_with_cuda();
+
 /// The N of "cuda:N", or nothing for "cpu".
 std::optional<int> cuda_ordinal(std::string_view device);
 

@@ -1,10 +1,8 @@
 #include "process/loop.hpp"
 
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <csignal>
 
 namespace baton::process {
@@ -24,12 +22,17 @@ struct Loop::State {
   asio::io_context io{1};
   asio::steady_timer alarm{io};
   std::uint64_t alarms_set = 0;
-  asio::signal_set signals{io, SIGINT, SIGTERM, SIGHUP};
+  asio::signal_set signals{io, SIGINT, SIGTERM};
   std::function<void(int)> on_signal = [](int) {};
-  asio::thread_pool background{1};
 };
 
-Loop::Loop() : state_(std::make_unique<State>()) { state_->await_signal(); }
+Loop::Loop() : state_(std::make_unique<State>()) {
+  // Under nohup, a hangup must stay ignored.
+  if (struct sigaction hangup{}; ::sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
+    state_->signals.add(SIGHUP);
+  }
+  state_->await_signal();
+}
 
 Loop::~Loop() = default;
 
@@ -56,13 +59,5 @@ void Loop::set_alarm(std::optional<std::chrono::steady_clock::time_point> when, 
 }
 
 void Loop::on_stop_signal(std::function<void(int)> handler) { state_->on_signal = std::move(handler); }
-
-void Loop::in_background(std::function<void()> work, std::function<void()> then) {
-  asio::post(state_->background,
-             [&io = state_->io, work = std::move(work), then = std::move(then)]() mutable {
-               work();
-               asio::post(io, std::move(then));
-             });
-}
 
 }  // namespace baton::process

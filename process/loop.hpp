@@ -28,9 +28,6 @@ class Loop {
   /// Called for each SIGINT, SIGTERM and SIGHUP.
   void on_stop_signal(std::function<void(int)> handler);
 
-  /// Runs `work` on the one background thread, in the order given, and then `then` on the loop.
-  void in_background(std::function<void()> work, std::function<void()> then);
-
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -30,7 +30,8 @@ BOOST_DESCRIBE_STRUCT(Scores, (), (rewards))
 BOOST_DESCRIBE_STRUCT(Start, (),
                       (device, threads, python, spill_folder, model_folder, dtype, manifest,
                        quantization_config, moe_layout, max_batch, asleep, bucket_bytes, timeout_s, digest,
-                       probe, probe_tolerance, faults, trainer_command, trainer_directory))
+                       probe, probe_tolerance, faults, engine, trainer, source, feeds, trainer_command,
+                       trainer_directory))
 BOOST_DESCRIBE_STRUCT(LoadModel, (),
                       (model_folder, dtype, device, moe_layout, max_batch, manifest, offsets, memory_socket))
 BOOST_DESCRIBE_STRUCT(PauseGeneration, (), (version, abort))
@@ -58,5 +59,6 @@ BOOST_DESCRIBE_STRUCT(OfferedTensor, (), (name, dtype, shape, same_as))
 BOOST_DESCRIBE_STRUCT(Offer, (), (revision, tensors, probe))
 BOOST_DESCRIBE_STRUCT(Fill, (), (version, bucket, pieces, digest))
 BOOST_DESCRIBE_STRUCT(Filled, (), (digests))
+BOOST_DESCRIBE_STRUCT(OpenTransport, (), (ticket))
 
 }  // namespace baton::protocol

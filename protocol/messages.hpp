@@ -128,6 +128,13 @@ struct Start {
   std::optional<Logprobs> probe;
   double probe_tolerance;
   std::vector<Fault> faults;
+  /// A worker has an engine, a trainer rank or both.
+  bool engine;
+  std::optional<int> trainer;
+  /// The worker that an engine's weights come from, if the trainer is on another device.
+  std::optional<int> source;
+  /// The workers whose source this one is.
+  std::vector<int> feeds;
   /// Empty if something else starts the trainer.
   std::vector<std::string> trainer_command;
   std::string trainer_directory;
@@ -252,10 +259,16 @@ struct Filled {
   Array<std::uint64_t> digests;
 };
 
+// Between workers, beside OfferWeights and Fill
+
+struct OpenTransport {
+  std::string ticket;
+};
+
 using Message = std::variant<Ok, Error, Hello, Generate, Samples, Logprobs, LogprobValues, Prepare, Prepared,
                              TakePrompts, Prompts, Score, Scores, Start, LoadModel, PauseGeneration, Flush,
                              UpdateWeights, Updated, ContinueGeneration, Sleep, WakeUp, Status, WorkerStatus,
                              PhaseStarted, PhaseEnded, FaultFired, ProcessExited, Welcome, NextBatch, Batch,
-                             Finished, Publish, Leave, OfferWeights, Offer, Fill, Filled>;
+                             Finished, Publish, Leave, OfferWeights, Offer, Fill, Filled, OpenTransport>;
 
 }  // namespace baton::protocol

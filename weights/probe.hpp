@@ -11,7 +11,8 @@ namespace baton::weights {
 /// How far the engine's log-probabilities are from the trainer's, both row-major [positions, candidates].
 ///
 /// Each position's error is relative to the spread of the trainer's row, so that one tolerance serves a flat
-/// new model and a sharp trained one. The lower quartile ignores positions where rounding chose another expert.
+/// new model and a sharp trained one. The lower quartile ignores positions where rounding chose another
+/// expert.
 double probe_distance(std::span<const float> trainer, std::span<const float> engine, std::size_t candidates);
 
 /// Calibrated in docs/engine.md.

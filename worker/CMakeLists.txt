@@ -1,9 +1,23 @@
 baton_library(worker
-  agent.cpp arena.cpp gate.cpp intake.cpp lifecycle.cpp memory_server.cpp peers.cpp steps.cpp
-  torch_engine.cpp weight_copy.cpp)
+  agent.cpp arena.cpp gate.cpp intake.cpp lifecycle.cpp memory_server.cpp peers.cpp relay.cpp
+  remote_source.cpp staging.cpp steps.cpp torch_engine.cpp weight_copy.cpp
+  transport/lane.cpp transport/shared_memory.cpp transport/transport.cpp)
 target_link_libraries(baton_worker
   PUBLIC baton_memory baton_process baton_protocol baton_weights spdlog::spdlog)
 
 add_executable(baton-worker main.cpp)
 target_link_libraries(baton-worker PRIVATE baton_worker CLI11::CLI11)
 install(TARGETS baton-worker)
+
+if(BATON_HAS_CUDA)
+  # The toolkit often has no NCCL, and PyTorch's wheel brings one.
+  set(torch_nccl ${Python_SITELIB}/nvidia/nccl)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${torch_nccl}/include ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(baton-worker PROPERTIES INSTALL_RPATH ${torch_nccl}/lib)
+endif()
+if(BATON_HAS_CUDA AND NCCL_INCLUDE_DIR)
+  target_sources(baton_worker PRIVATE transport/nccl.cpp)
+  target_compile_definitions(baton_worker PRIVATE BATON_HAS_NCCL)
+  target_include_directories(baton_worker SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(baton_worker PRIVATE CUDA::cudart_static)
+endif()

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "process/python.hpp"
+#include "worker/remote_source.hpp"
 #include "worker/torch_engine.hpp"
 
 namespace baton::worker {
@@ -19,7 +20,8 @@ Agent::Agent(process::Loop& loop, process::Children& children, int index, const 
       children_(children),
       index_(index),
       coordinator_(coordinator),
-      peers_(loop, "ipc://" + (folder / fmt::format("worker-{}", index)).string(), index),
+      folder_(folder),
+      peers_(loop, endpoint_of(index)),
       memory_(loop, folder / fmt::format("memory-{}", index)),
       uplink_(loop.io(), coordinator, [this](Envelope envelope) { receive(std::move(envelope)); }) {
   uplink_.send(Envelope::request(RequestId{1}, Hello{PeerRole::worker, index}));
@@ -32,40 +34,73 @@ void Agent::receive(Envelope envelope) {
     }
   } else if (lifecycle_) {
     handle(Request{*envelope.id, std::move(envelope.body)});
-  } else if (const auto* settings = std::get_if<Start>(&envelope.body); settings != nullptr && !settings_) {
+  } else if (const auto* settings = std::get_if<Start>(&envelope.body);
+             settings != nullptr && !std::exchange(started_, true)) {
     start(*envelope.id, *settings);
   } else {
-    uplink_.send(Envelope::reply(*envelope.id, Error{ErrorCode::refused, "the worker has not started yet"}));
+    uplink_.send(
+        Envelope::reply(*envelope.id, Error{ErrorCode::refused, "the worker has no engine that is ready"}));
   }
+}
+
+std::string Agent::endpoint_of(int worker) const {
+  return "ipc://" + (folder_ / fmt::format("worker-{}", worker)).string();
 }
 
 void Agent::start(RequestId id, const Start& settings) {
   try {
-    const UpdateRules rules{weights::parse_quantization_config(settings.quantization_config.text),
-                            settings.digest, settings.probe.has_value()};
-    settings_ = {index_, rules, settings.asleep, from_seconds(settings.timeout_s), settings.faults};
     // Forking comes first, while this process is small and has not touched the GPU.
     launch(settings);
-    engine_ = std::make_unique<TorchEngine>(loop_, peers_, memory_, settings);
+    if (settings.engine) {
+      start_engine(id, settings);
+      return;
+    }
+    if (!settings.feeds.empty()) {
+      relay_.emplace(loop_, peers_, memory_, settings);
+    }
+    uplink_.send(Envelope::reply(id, Ok{}));
   } catch (const std::exception& error) {
     prepare_engine(id, {}, {error.what()});
-    return;
   }
+}
+
+void Agent::start_engine(RequestId id, const Start& settings) {
+  const UpdateRules rules{weights::parse_quantization_config(settings.quantization_config.text),
+                          settings.digest, settings.probe.has_value()};
+  const std::string source = settings.source ? fmt::format("the trainer of worker {}", *settings.source)
+                                             : name_of(Peer{PeerRole::trainer, settings.trainer.value()});
+  settings_ = {index_, rules, settings.asleep, from_seconds(settings.timeout_s), settings.faults, source};
+  const auto make_source = [&](memory::Region& staging) -> std::unique_ptr<WeightSource> {
+    if (!settings.source) {
+      return std::make_unique<LocalSource>(peers_);
+    }
+    // The phase's deadline names more than the transport's would, so it is left to pass first.
+    return std::make_unique<RemoteSource>(loop_, index_, endpoint_of(*settings.source),
+                                          make_transport(settings.device, staging, memory_.path()),
+                                          2 * settings_->timeout);
+  };
+  engine_ = std::make_unique<TorchEngine>(loop_, peers_, memory_, settings, make_source);
   const Steps steps = settings.asleep ? Steps{} : wake_steps({.weights = true, .kv_cache = true});
   engine_->start([this, id, steps](const Outcome& outcome) { prepare_engine(id, steps, outcome); });
 }
 
 void Agent::launch(const Start& settings) {
-  auto engine = process::python_side_command(settings.python, settings.threads,
-                                             process::python_module(settings.python, "baton._engine"));
-  engine.arguments.insert(engine.arguments.end(), {peers_.endpoint(), std::to_string(index_)});
-  spawn(PeerRole::engine, engine);
-  if (!settings.trainer_command.empty()) {
+  if (settings.engine) {
+    peers_.expect({PeerRole::engine, index_});
+    auto engine = process::python_side_command(settings.python, settings.threads,
+                                               process::python_module(settings.python, "baton._engine"));
+    engine.arguments.insert(engine.arguments.end(), {peers_.endpoint(), std::to_string(index_)});
+    spawn(PeerRole::engine, engine);
+  }
+  if (settings.trainer) {
+    peers_.expect({PeerRole::trainer, *settings.trainer});
+  }
+  if (settings.trainer && !settings.trainer_command.empty()) {
     auto trainer = process::python_side_command(settings.python, settings.threads, settings.trainer_command);
     trainer.directory = settings.trainer_directory;
     trainer.environment["BATON_COORDINATOR"] = coordinator_;
     trainer.environment["BATON_WORKER"] = peers_.endpoint();
-    trainer.environment["BATON_RANK"] = std::to_string(index_);
+    trainer.environment["BATON_RANK"] = std::to_string(*settings.trainer);
     spawn(PeerRole::trainer, trainer);
   }
 }

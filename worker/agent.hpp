@@ -9,6 +9,7 @@
 #include "worker/engine.hpp"
 #include "worker/memory_server.hpp"
 #include "worker/peers.hpp"
+#include "worker/relay.hpp"
 
 namespace baton::worker {
 
@@ -22,6 +23,8 @@ class Agent {
  private:
   void receive(protocol::Envelope envelope);
   void start(protocol::RequestId id, const protocol::Start& settings);
+  void start_engine(protocol::RequestId id, const protocol::Start& settings);
+  std::string endpoint_of(int worker) const;
   void launch(const protocol::Start& settings);
   void spawn(protocol::PeerRole role, const process::Command& command);
   void prepare_engine(protocol::RequestId id, Steps steps, const Outcome& so_far);
@@ -36,8 +39,11 @@ class Agent {
   process::Children& children_;
   int index_;
   std::string coordinator_;
+  std::filesystem::path folder_;
   Peers peers_;
   MemoryServer memory_;
+  bool started_ = false;
+  std::optional<Relay> relay_;
   std::unique_ptr<Engine> engine_;
   std::optional<LifecycleSettings> settings_;
   /// Present once the engine is ready.

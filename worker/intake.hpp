@@ -9,15 +9,13 @@
 #include "protocol/messages.hpp"
 #include "weights/ledger.hpp"
 #include "worker/arena.hpp"
+#include "worker/staging.hpp"
 
 namespace baton::worker {
 
 /// Moves buckets from the staging buffer into the arena, and keeps the ledger of what it wrote.
 class Intake {
  public:
-  /// With two, the trainer fills one bucket while the worker reads the one before.
-  static constexpr std::uint64_t kSlots = 2;
-
   /// The manifest and the arena outlive it.
   Intake(const weights::Manifest& manifest, Arena& arena, std::unique_ptr<kernels::Kernels> kernels,
          const std::string& device, std::uint64_t bucket_bytes, bool digest);

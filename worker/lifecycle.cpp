@@ -9,10 +9,10 @@ namespace {
 
 using namespace protocol;
 
-std::string awaited_in(Action action, int worker) {
+std::string awaited_in(Action action, const LifecycleSettings& settings) {
   switch (action) {
     case Action::copy:
-      return fmt::format("the weights of trainer {}", worker);
+      return "the weights from " + settings.source;
     case Action::restore:
     case Action::finalize:
     case Action::check_coverage:
@@ -22,7 +22,7 @@ std::string awaited_in(Action action, int worker) {
     case Action::map_weights:
       return fmt::format("its own {} step", name_of(action));
     default:
-      return fmt::format("engine {} to answer {}", worker, name_of(action));
+      return fmt::format("engine {} to answer {}", settings.worker, name_of(action));
   }
 }
 
@@ -151,7 +151,7 @@ void Lifecycle::on(Tick /*tick*/) {
   if (running_phase_ && now_ >= phase_start_ + settings_.timeout) {
     effects_.emplace_back(Abandon{});
     fail(fmt::format("waited {}s (update.timeout) for {}", to_seconds(settings_.timeout),
-                     awaited_in(*command_->steps.front().action, settings_.worker)));
+                     awaited_in(*command_->steps.front().action, settings_)));
   } else if (delayed_until_ && now_ >= *delayed_until_) {
     delayed_until_.reset();
     perform(std::nullopt);

@@ -66,6 +66,8 @@ struct LifecycleSettings {
   /// For each phase.
   protocol::Duration timeout;
   std::vector<protocol::Fault> faults;
+  /// Who the weights come from, such as "trainer 0".
+  std::string source;
 };
 
 /// Runs the coordinator's commands one at a time, as steps with deadlines, behind the gate.

@@ -3,12 +3,12 @@
 #include <memory>
 #include <string>
 
-#include "memory/descriptor.hpp"
+#include "memory/handover.hpp"
 #include "process/loop.hpp"
 
 namespace baton::worker {
 
-/// Hands memory to the engine and the trainer over a Unix socket, as ZeroMQ cannot carry a descriptor.
+/// Hands the worker's buffers to those who ask for them by name.
 class MemoryServer {
  public:
   MemoryServer(process::Loop& loop, std::string path);
@@ -16,7 +16,7 @@ class MemoryServer {
 
   const std::string& path() const { return path_; }
 
-  void offer(const std::string& name, memory::Descriptor shared, std::uint64_t size);
+  void offer(const std::string& name, memory::SharedMemory memory);
   /// Closes the descriptor, which would otherwise keep the memory alive.
   void withdraw(const std::string& name);
 

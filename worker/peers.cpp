@@ -6,40 +6,66 @@ namespace baton::worker {
 
 using namespace protocol;
 
-Peers::Peers(process::Loop& loop, std::string endpoint, int index)
-    : endpoint_(std::move(endpoint)),
-      index_(index),
-      hub_(loop.io(), endpoint_,
-           [this](Peer peer, Envelope envelope) { receive(peer, std::move(envelope)); }) {
-  hub_.expect({PeerRole::engine, index});
-  hub_.expect({PeerRole::trainer, index});
+Envelope PendingCalls::begin(Message request, OnReply on_reply) {
+  last_id_ = next(last_id_);
+  awaited_.emplace(last_id_, std::move(on_reply));
+  return Envelope::request(last_id_, std::move(request));
 }
 
-void Peers::call(PeerRole role, Message body, OnReply on_reply) {
-  last_id_ = next(last_id_);
-  awaited_.emplace(std::pair(role, last_id_), std::move(on_reply));
-  Envelope request = Envelope::request(last_id_, std::move(body));
-  if (hub_.has_joined({role, index_})) {
-    hub_.send({role, index_}, request);
-  } else {
-    unsent_[role].push_back(std::move(request));
+void PendingCalls::settle(RequestId id, Message reply) {
+  if (auto awaited = awaited_.extract(id)) {
+    awaited.mapped()(std::move(reply));
   }
 }
 
+Peers::Peers(process::Loop& loop, std::string endpoint)
+    : endpoint_(std::move(endpoint)), hub_(loop.io(), endpoint_, [this](Peer peer, Envelope envelope) {
+        receive(peer, std::move(envelope));
+      }) {}
+
+void Peers::expect(Peer peer) {
+  hub_.expect(peer);
+  callees_.emplace(peer.role, Callee{peer});
+}
+
+void Peers::call(PeerRole role, Message body, OnReply on_reply) {
+  Callee& callee = callees_.at(role);
+  Envelope request = callee.calls.begin(std::move(body), std::move(on_reply));
+  if (hub_.has_joined(callee.peer)) {
+    hub_.send(callee.peer, request);
+  } else {
+    callee.unsent.push_back(std::move(request));
+  }
+}
+
+void Peers::serve(Peer peer, Server server) {
+  hub_.expect(peer);
+  servers_.emplace(peer, std::move(server));
+}
+
 void Peers::receive(Peer peer, Envelope envelope) {
-  if (envelope.reply_to) {
-    if (auto awaited = awaited_.extract({peer.role, *envelope.reply_to})) {
-      awaited.mapped()(std::move(envelope.body));
+  const auto callee = callees_.find(peer.role);
+  if (!envelope.id) {
+    if (envelope.reply_to && callee != callees_.end()) {
+      callee->second.calls.settle(*envelope.reply_to, std::move(envelope.body));
     }
-  } else if (envelope.id && std::holds_alternative<Hello>(envelope.body)) {
-    hub_.send(peer, Envelope::reply(*envelope.id, Ok{}));
-    for (const Envelope& request : std::exchange(unsent_[peer.role], {})) {
-      hub_.send(peer, request);
+    return;
+  }
+  const OnReply answer = [this, peer, id = *envelope.id](Message reply) {
+    hub_.send(peer, Envelope::reply(id, std::move(reply)));
+  };
+  if (std::holds_alternative<Hello>(envelope.body)) {
+    answer(Ok{});
+    if (callee != callees_.end()) {
+      for (const Envelope& request : std::exchange(callee->second.unsent, {})) {
+        hub_.send(peer, request);
+      }
     }
-  } else if (envelope.id) {
-    const std::string reason =
-        fmt::format("a worker takes no '{}' from {}", type_of(envelope.body), name_of(peer));
-    hub_.send(peer, Envelope::reply(*envelope.id, Error{ErrorCode::refused, reason}));
+  } else if (const auto server = servers_.find(peer); server != servers_.end()) {
+    server->second(std::move(envelope.body), answer);
+  } else {
+    answer(Error{ErrorCode::refused,
+                 fmt::format("a worker takes no '{}' from {}", type_of(envelope.body), name_of(peer))});
   }
 }
 

@@ -10,26 +10,47 @@
 
 namespace baton::worker {
 
-/// The worker's calls to the engine and the trainer on its device. The lifecycle holds their deadlines.
+using OnReply = std::function<void(protocol::Message)>;
+
+/// The requests to one peer that await a reply. The lifecycle holds their deadlines.
+class PendingCalls {
+ public:
+  protocol::Envelope begin(protocol::Message request, OnReply on_reply);
+  void settle(protocol::RequestId id, protocol::Message reply);
+
+ private:
+  protocol::RequestId last_id_{};
+  std::map<protocol::RequestId, OnReply> awaited_;
+};
+
+/// Those who connect to a worker: its engine and its trainer, which it calls, and workers, which it serves.
 class Peers {
  public:
-  using OnReply = std::function<void(protocol::Message)>;
+  using Server = std::function<void(protocol::Message request, const OnReply& answer)>;
 
-  Peers(process::Loop& loop, std::string endpoint, int index);
+  Peers(process::Loop& loop, std::string endpoint);
 
   const std::string& endpoint() const { return endpoint_; }
 
+  /// At most one of each role.
+  void expect(protocol::Peer peer);
   /// A call to a peer that has not said hello yet waits for it.
   void call(protocol::PeerRole role, protocol::Message body, OnReply on_reply);
 
+  void serve(protocol::Peer peer, Server server);
+
  private:
+  struct Callee {
+    protocol::Peer peer;
+    PendingCalls calls;
+    std::vector<protocol::Envelope> unsent;
+  };
+
   void receive(protocol::Peer peer, protocol::Envelope envelope);
 
   std::string endpoint_;
-  int index_;
-  protocol::RequestId last_id_{};
-  std::map<std::pair<protocol::PeerRole, protocol::RequestId>, OnReply> awaited_;
-  std::map<protocol::PeerRole, std::vector<protocol::Envelope>> unsent_;
+  std::map<protocol::PeerRole, Callee> callees_;
+  std::map<protocol::Peer, Server> servers_;
   protocol::Hub hub_;
 };
 

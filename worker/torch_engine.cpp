@@ -3,22 +3,12 @@
 #include <fmt/core.h>
 
 #include "weights/probe.hpp"
-#include "worker/background.hpp"
+#include "worker/device_kernels.hpp"
 
 namespace baton::worker {
 namespace {
 
 using namespace protocol;
-
-/// More threads than this add no memory bandwidth.
-constexpr int kMostKernelThreads = 16;
-
-std::unique_ptr<kernels::Kernels> make_kernels(const std::string& device, int threads) {
-  if (const auto ordinal = memory::cuda_ordinal(device)) {
-    return kernels::make_cuda_kernels(*ordinal);
-  }
-  return kernels::make_simd_kernels(std::clamp(threads, 1, kMostKernelThreads));
-}
 
 kernels::Layout layout_for(const Start& settings, const weights::Manifest& manifest) {
   const auto layout = kernels::parse_layout(settings.moe_layout);
@@ -38,9 +28,9 @@ std::optional<std::string> labelled(std::string_view check, const std::optional<
 
 }  // namespace
 
-TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, Start settings)
-    : loop_(loop),
-      peers_(peers),
+TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, Start settings,
+                         const MakeSource& make_source)
+    : peers_(peers),
       memory_(memory),
       settings_(std::move(settings)),
       manifest_(weights::Manifest::parse(settings_.manifest.text)),
@@ -50,8 +40,9 @@ TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory
       // The trainer copies at the same time, on the other half of the cores.
       intake_(manifest_, arena_, make_kernels(settings_.device, settings_.threads / 2), settings_.device,
               settings_.bucket_bytes, settings_.digest),
-      copy_(loop, peers, intake_, memory.path()) {
-  memory_.offer("staging", intake_.staging().allocate(), intake_.staging().size());
+      background_(loop),
+      copy_(background_, make_source(intake_.staging()), intake_, memory.path()) {
+  memory_.offer("staging", {intake_.staging().allocate(), intake_.staging().size()});
 }
 
 void TorchEngine::start(OnOutcome done) {
@@ -75,7 +66,7 @@ void TorchEngine::serve(Message request, std::function<void(Message)> answer) {
 
 void TorchEngine::perform(const Perform& step, OnOutcome done) {
   const auto on_memory = [&](std::function<void(Outcome&)> work) {
-    in_background(loop_, std::move(work), std::move(done));
+    run_on_memory(std::move(work), std::move(done));
   };
   switch (step.action) {
     case Action::pause:
@@ -128,6 +119,14 @@ void TorchEngine::command(Message request, OnOutcome done) {
   });
 }
 
+void TorchEngine::run_on_memory(std::function<void(Outcome&)> work, OnOutcome done) {
+  const auto outcome = std::make_shared<Outcome>();
+  background_.run([outcome, work = std::move(work)] { work(*outcome); },
+                  [outcome, done = std::move(done)](process::Background::Failure failure) {
+                    done(failure ? Outcome{std::move(failure)} : std::move(*outcome));
+                  });
+}
+
 void TorchEngine::finalize(const std::optional<Fault>& sabotage) {
   if (sabotage && sabotage->action == FaultAction::drop) {
     return;
@@ -159,14 +158,13 @@ void TorchEngine::probe(OnOutcome done) {
 
 void TorchEngine::map_weights(OnOutcome done) {
   auto shared = std::make_shared<memory::Descriptor>();
-  in_background(
-      loop_, [this, shared](Outcome&) { *shared = arena_.wake(); },
-      [this, shared, done = std::move(done)](Outcome outcome) {
-        if (!outcome.failure) {
-          memory_.offer("arena", std::move(*shared), arena_.region().size());
-        }
-        done(std::move(outcome));
-      });
+  run_on_memory([this, shared](Outcome&) { *shared = arena_.wake(); },
+                [this, shared, done = std::move(done)](Outcome outcome) {
+                  if (!outcome.failure) {
+                    memory_.offer("arena", {std::move(*shared), arena_.region().size()});
+                  }
+                  done(std::move(outcome));
+                });
 }
 
 }  // namespace baton::worker

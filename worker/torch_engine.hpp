@@ -12,8 +12,11 @@ namespace baton::worker {
 /// The embedded engine: a Python process whose parameters are views of an arena that the worker owns.
 class TorchEngine final : public Engine {
  public:
+  using MakeSource = std::function<std::unique_ptr<WeightSource>(memory::Region& staging)>;
+
   /// Throws if the settings cannot be honoured on this device.
-  TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, protocol::Start settings);
+  TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, protocol::Start settings,
+              const MakeSource& make_source);
 
   void start(OnOutcome done) override;
   void perform(const Perform& step, OnOutcome done) override;
@@ -22,12 +25,12 @@ class TorchEngine final : public Engine {
 
  private:
   void command(protocol::Message request, OnOutcome done);
+  void run_on_memory(std::function<void(Outcome&)> work, OnOutcome done);
   void finalize(const std::optional<protocol::Fault>& sabotage);
   void check_digest(Outcome& outcome);
   void probe(OnOutcome done);
   void map_weights(OnOutcome done);
 
-  process::Loop& loop_;
   Peers& peers_;
   MemoryServer& memory_;
   protocol::Start settings_;
@@ -37,6 +40,7 @@ class TorchEngine final : public Engine {
   std::unique_ptr<kernels::Kernels> kernels_;
   Arena arena_;
   Intake intake_;
+  process::Background background_;
   WeightCopy copy_;
 };
 

@@ -2,10 +2,10 @@
 
 #include <memory>
 
-#include "process/loop.hpp"
+#include "process/background.hpp"
 #include "worker/engine.hpp"
 #include "worker/intake.hpp"
-#include "worker/peers.hpp"
+#include "worker/weight_source.hpp"
 
 namespace baton::worker {
 
@@ -13,10 +13,11 @@ namespace baton::worker {
 /// it has read it, so a slow reader is never overtaken.
 class WeightCopy {
  public:
-  WeightCopy(process::Loop& loop, Peers& peers, Intake& intake, std::string memory_socket);
+  WeightCopy(process::Background& background, std::unique_ptr<WeightSource> source, Intake& intake,
+             std::string memory_socket);
 
   void start(const Perform& step, Engine::OnOutcome done);
-  void abandon() { attempt_.reset(); }
+  void abandon();
 
   /// The trainer's side of the probe, for the version copied last.
   const std::vector<float>& probe_values() const { return probe_values_; }
@@ -34,11 +35,11 @@ class WeightCopy {
   void on_offer(protocol::Message reply);
   void request(std::size_t bucket);
   void on_filled(std::size_t bucket, protocol::Message reply);
-  void on_absorbed(std::size_t bucket, Outcome outcome);
+  void on_absorbed(std::size_t bucket, process::Background::Failure failure);
   void finish(Outcome outcome);
 
-  process::Loop& loop_;
-  Peers& peers_;
+  process::Background& background_;
+  std::unique_ptr<WeightSource> source_;
   Intake& intake_;
   std::string memory_socket_;
   std::optional<std::uint64_t> revision_;

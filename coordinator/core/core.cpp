@@ -16,8 +16,8 @@ Core::Core(Setup setup, RequestId last_request)
     : setup_(std::move(setup)),
       last_request_(last_request),
       agenda_(opening(setup_.offload)),
-      leases_(devices(), Lease(setup_.footprint, setup_.budget)),
-      trainers_(devices()) {}
+      leases_(placement().devices, Lease(setup_.footprint, setup_.budget)),
+      trainers_(placement().trainers) {}
 
 Effects Core::handle(Instant now, Event event) {
   now_ = now;
@@ -51,9 +51,10 @@ void Core::on(Begin /*begin*/) { stage_start_ = now_; }
 
 void Core::on(Received received) {
   auto& [peer, envelope] = received;
-  if (envelope.reply_to) {
+  // A peer that could not read a request's id answers it with a notice.
+  if (envelope.reply_to || (!envelope.id && std::holds_alternative<Error>(envelope.body))) {
     const Wait* wait = waits_.find(peer);
-    if (wait != nullptr && wait->request == envelope.reply_to) {
+    if (wait != nullptr && wait->request && wait->request == envelope.reply_to.value_or(*wait->request)) {
       on_reply(peer, std::move(envelope.body));
     }
   } else if (!envelope.id) {
@@ -78,10 +79,9 @@ void Core::on(Received received) {
 void Core::on_worker_hello(int worker, RequestId id) {
   const Peer peer{PeerRole::worker, worker};
   effects_.emplace_back(Send{peer, Envelope::reply(id, Ok{})});
-  if (setup_.offload || take(worker, {Holding::engine_weights, Holding::kv_cache})) {
-    Start start = setup_.start;
-    start.device = setup_.devices[worker];
-    call(peer, std::move(start), startup_limit());
+  if (setup_.offload || !placement().has_engine(worker) ||
+      take(worker, {Holding::engine_weights, Holding::kv_cache})) {
+    call(peer, start_for(setup_, worker), startup_limit());
   }
 }
 
@@ -90,9 +90,9 @@ void Core::on_trainer_request(int rank, RequestId id, const Message& request) {
   if (const auto refusal = trainers_.hold(rank, id, request, version_)) {
     effects_.emplace_back(Send{peer, Envelope::reply(id, Error{ErrorCode::refused, *refusal})});
   } else if (std::holds_alternative<Hello>(request)) {
-    if (take(rank, {Holding::trainer_weights, Holding::optimizer})) {
+    if (take(device_of(peer), {Holding::trainer_weights, Holding::optimizer})) {
       Welcome welcome = setup_.welcome;
-      welcome.device = setup_.devices[rank];
+      welcome.device = setup_.devices[device_of(peer)];
       answer_trainer(rank, std::move(welcome));
     }
   } else {
@@ -110,7 +110,8 @@ void Core::on_reply(Peer peer, Message reply) {
   if (const auto complaint = error != nullptr ? error->message : accept(peer, std::move(reply))) {
     const bool waking =
         stage_ == Stage::wake_weights || stage_ == Stage::wake_kv_cache || stage_ == Stage::wake_trainers;
-    fail(context + *complaint + (waking ? ". The device's leases: " + leases_[peer.index].describe() : ""));
+    fail(context + *complaint +
+         (waking ? ". The device's leases: " + leases_[device_of(peer)].describe() : ""));
   }
 }
 
@@ -127,7 +128,9 @@ void Core::on_notice(int worker, const Message& notice) {
   } else if (const auto* fired = std::get_if<FaultFired>(&notice)) {
     effects_.emplace_back(fired->fault);
   } else if (const auto* exited = std::get_if<ProcessExited>(&notice)) {
-    on(Exited{{exited->role, worker}, exited->clean, exited->how});
+    const auto rank = exited->role == PeerRole::trainer ? placement().rank_on(worker) : std::nullopt;
+    on(Exited{
+        {rank ? PeerRole::trainer : PeerRole::engine, rank.value_or(worker)}, exited->clean, exited->how});
   }
 }
 
@@ -139,8 +142,9 @@ void Core::on(const Exited& exited) {
                      wait != nullptr ? wait->purpose : purpose()));
   }
   // A worker takes its trainer with it.
-  if (trainer || exited.peer.role == PeerRole::worker) {
-    waits_.end({PeerRole::trainer, exited.peer.index});
+  if (const auto rank = placement().rank_on(device_of(exited.peer));
+      rank && (trainer || exited.peer.role == PeerRole::worker)) {
+    waits_.end({PeerRole::trainer, *rank});
   }
 }
 
@@ -167,7 +171,7 @@ void Core::fail(std::string reason) {
   stage_ = Stage::halt;
   agenda_.clear();
   waits_ = {};
-  for (int rank = 0; rank < devices(); ++rank) {
+  for (int rank = 0; rank < placement().trainers; ++rank) {
     if (trainers_.is_holding(rank)) {
       answer_trainer(rank, Error{ErrorCode::failed, *failure_});
       waits_.begin({PeerRole::trainer, rank}, {"to exit", kHaltLimit}, now_);
@@ -189,6 +193,10 @@ void Core::await_trainer(int rank, Limit limit) {
 
 void Core::answer_trainer(int rank, Message reply) {
   effects_.emplace_back(Send{{PeerRole::trainer, rank}, trainers_.answer(rank, std::move(reply))});
+}
+
+int Core::device_of(Peer peer) const {
+  return peer.role == PeerRole::trainer ? placement().device_of(peer.index) : peer.index;
 }
 
 bool Core::take(int device, const Holdings& holdings) {

@@ -38,7 +38,8 @@ class Core {
   void fail(std::string reason);
 
   void begin_stage();
-  void begin_stage_on(int device);
+  void begin_stage_for_engine(int device);
+  void begin_stage_for_trainer(int rank);
   /// Why the reply is not what the stage needs; nothing once it is taken.
   std::optional<std::string> accept(protocol::Peer peer, protocol::Message reply);
   std::optional<std::string> accept_digest(int worker, std::optional<std::uint64_t> digest);
@@ -50,7 +51,8 @@ class Core {
   void answer_trainer(int rank, protocol::Message reply);
   [[nodiscard]] bool take(int device, const Holdings& holdings);
   std::string purpose() const;
-  int devices() const { return setup_.job.cluster.devices; }
+  const Placement& placement() const { return setup_.placement; }
+  int device_of(protocol::Peer peer) const;
   int step() const { return format_as(version_); }
   std::uint64_t data_position() const;
   Limit startup_limit() const;
@@ -68,6 +70,7 @@ class Core {
   Rollout rollout_;
   /// The first worker to install this version, and its digest.
   std::optional<std::pair<int, std::uint64_t>> first_digest_;
+  std::optional<std::uint64_t> committed_digest_;
   protocol::Instant stage_start_;
   StageTimes times_;
   std::optional<std::string> failure_;

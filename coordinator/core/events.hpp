@@ -45,6 +45,7 @@ struct PhaseRecord {
 };
 struct Alarm {
   int step;
+  std::string kind;
   std::string message;
 };
 struct End {

@@ -36,12 +36,15 @@ Holdings all_holdings() {
   return {staging, engine_weights, kv_cache, trainer_weights, optimizer};
 }
 
-Holdings peak_when_offloading(const Footprint& footprint) {
+Holdings peak_holdings(const Footprint& footprint, bool separate, bool offload) {
   using enum Holding;
+  if (!separate && !offload) {
+    return all_holdings();
+  }
   const Holdings rollout{staging, engine_weights, kv_cache};
   const Holdings training{staging, trainer_weights, optimizer};
   const Holdings update{staging, trainer_weights, engine_weights};
-  return std::ranges::max({rollout, training, update}, {},
+  return std::ranges::max({rollout, training, separate ? training : update}, {},
                           [&](const Holdings& held) { return footprint.of(held); });
 }
 

@@ -29,8 +29,8 @@ struct Footprint {
 
 Holdings all_holdings();
 
-/// What is held at the fullest moment of a turn in which the engine and the trainer offload.
-Holdings peak_when_offloading(const Footprint& footprint);
+/// What a device holds at its fullest moment.
+Holdings peak_holdings(const Footprint& footprint, bool separate, bool offload);
 
 std::string format_bytes(std::uint64_t bytes);
 

@@ -42,8 +42,8 @@ std::optional<std::string> flaw(const Sample& asked, const Sample& answer, Versi
 }  // namespace
 
 Rollout::Rollout(const std::vector<Prompt>& prompts, std::uint64_t position, int samples_per_prompt,
-                 std::uint64_t seed, int devices)
-    : devices_(devices) {
+                 std::uint64_t seed, int engines)
+    : engines_(engines) {
   std::uint64_t id = position * samples_per_prompt;
   for (const Prompt& prompt : prompts) {
     Group& group = groups_.emplace_back();
@@ -54,25 +54,25 @@ Rollout::Rollout(const std::vector<Prompt>& prompts, std::uint64_t position, int
   }
 }
 
-std::vector<Group> Rollout::groups_on(int device) const {
-  std::vector<Group> share;
-  for (std::size_t index = device; index < groups_.size(); index += devices_) {
-    share.push_back(groups_[index]);
+std::vector<Group> Rollout::share(int index, int shares) const {
+  std::vector<Group> groups;
+  for (std::size_t group = index; group < groups_.size(); group += shares) {
+    groups.push_back(groups_[group]);
   }
-  return share;
+  return groups;
 }
 
-std::vector<Sample> Rollout::samples_on(int device) const {
+std::vector<Sample> Rollout::samples_on(int engine) const {
   std::vector<Sample> samples;
-  for (Group& group : groups_on(device)) {
+  for (Group& group : share(engine, engines_)) {
     std::ranges::move(group.samples, std::back_inserter(samples));
   }
   return samples;
 }
 
-std::optional<std::string> Rollout::accept_samples(int device, std::vector<Sample> samples, Version served) {
+std::optional<std::string> Rollout::accept_samples(int engine, std::vector<Sample> samples, Version served) {
   auto answer = samples.begin();
-  for (std::size_t index = device; index < groups_.size(); index += devices_) {
+  for (std::size_t index = engine; index < groups_.size(); index += engines_) {
     for (Sample& asked : groups_[index].samples) {
       if (const auto complaint =
               answer == samples.end() ? "did not come back" : flaw(asked, *answer, served)) {

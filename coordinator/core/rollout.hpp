@@ -8,20 +8,21 @@
 
 namespace baton::core {
 
-/// One step's samples, from their prompts to their rewards. A group stays together on one device.
+/// One step's samples, from their prompts to their rewards. A group stays together on one engine, and on one
+/// trainer rank.
 class Rollout {
  public:
   Rollout() = default;
   /// `position` is the first prompt's place in the data's stream. It decides the samples' ids and seeds.
   Rollout(const std::vector<protocol::Prompt>& prompts, std::uint64_t position, int samples_per_prompt,
-          std::uint64_t seed, int devices);
+          std::uint64_t seed, int engines);
 
   /// Possibly empty.
-  std::vector<protocol::Group> groups_on(int device) const;
-  std::vector<protocol::Sample> samples_on(int device) const;
+  std::vector<protocol::Group> share(int index, int shares) const;
+  std::vector<protocol::Sample> samples_on(int engine) const;
 
   /// Each of these returns why the answer cannot be trusted, or nothing once it is taken.
-  std::optional<std::string> accept_samples(int device, std::vector<protocol::Sample> samples,
+  std::optional<std::string> accept_samples(int engine, std::vector<protocol::Sample> samples,
                                             protocol::Version served);
   std::optional<std::string> accept_rewards(std::vector<double> rewards);
 
@@ -32,7 +33,7 @@ class Rollout {
 
  private:
   std::vector<protocol::Group> groups_;
-  std::size_t devices_ = 1;
+  int engines_ = 1;
   std::size_t scored_ = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "coordinator/core/leases.hpp"
+#include "coordinator/core/placement.hpp"
 #include "coordinator/job/load.hpp"
 #include "protocol/messages.hpp"
 
@@ -13,6 +14,7 @@ namespace baton::core {
 struct Machine {
   int cores;
   std::uint64_t memory;
+  bool built_with_cuda;
   std::string python;
   /// The job's private folder for sockets.
   std::filesystem::path sockets;
@@ -21,10 +23,12 @@ struct Machine {
 /// A job with every "auto" decided, now that its model and its machine are known.
 struct Setup {
   job::Job job;
-  /// What the trainer on each device is told, less the device's name. The same goes for `start`.
+  Placement placement;
+  /// What all trainers are told, and all workers, less what differs by device.
   protocol::Welcome welcome;
   protocol::Start start;
   std::vector<std::string> devices;
+  bool shares_gpus;
   protocol::Sampling sampling;
   bool offload;
   Footprint footprint;
@@ -35,6 +39,8 @@ struct Setup {
 
 /// Throws job::BadInput for a job that cannot run on this model or machine.
 Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepared, const Machine& machine);
+
+protocol::Start start_for(const Setup& setup, int device);
 
 std::filesystem::path final_model_folder(const job::Job& job);
 

@@ -15,8 +15,13 @@ constexpr Duration kGrace = std::chrono::seconds(2);
 }  // namespace
 
 void Core::begin_stage() {
-  first_digest_.reset();
   switch (stage_) {
+    case Stage::join:
+      for (int device = 0; device < placement().devices; ++device) {
+        effects_.emplace_back(LaunchWorker{device});
+        waits_.begin({PeerRole::worker, device}, {"to connect at start-up", startup_limit()}, now_);
+      }
+      break;
     case Stage::take_prompts:
       call(kTask, TakePrompts{data_position(), setup_.job.rollout.prompts},
            {setup_.job.rollout.timeout, "rollout.timeout"});
@@ -28,47 +33,24 @@ void Core::begin_stage() {
       commit();
       break;
     default:
-      for (int device = 0; device < devices() && !failure_; ++device) {
-        begin_stage_on(device);
+      for (int device = 0; device < placement().engines && !failure_; ++device) {
+        begin_stage_for_engine(device);
+      }
+      for (int rank = 0; rank < placement().trainers && !failure_; ++rank) {
+        begin_stage_for_trainer(rank);
       }
   }
 }
 
-void Core::begin_stage_on(int device) {
+void Core::begin_stage_for_engine(int device) {
   const Peer worker{PeerRole::worker, device};
-  const Peer trainer{PeerRole::trainer, device};
-  const Limit training{setup_.job.trainer.timeout, "trainer.timeout"};
-  const Limit offloading{setup_.job.update.timeout, "update.timeout"};
   switch (stage_) {
-    case Stage::join:
-      effects_.emplace_back(LaunchWorker{device});
-      waits_.begin(worker, {"to connect at start-up", startup_limit()}, now_);
-      break;
-    case Stage::load:
-      await_trainer(device, startup_limit());
-      break;
     case Stage::generate:
       call(worker, Generate{rollout_.samples_on(device), setup_.sampling},
            {setup_.job.rollout.timeout, "rollout.timeout"});
       break;
-    case Stage::await_trainers:
-      await_trainer(device, training);
-      break;
     case Stage::sleep_engines:
       call(worker, Sleep{version_, {Tag::weights, Tag::kv_cache}}, worker_limit());
-      break;
-    case Stage::wake_trainers:
-      if (take(device, {Holding::trainer_weights, Holding::optimizer})) {
-        call(trainer, WakeUp{version_, {Tag::weights, Tag::optimizer}}, offloading);
-      }
-      break;
-    case Stage::train:
-      answer_trainer(device,
-                     Batch{step(), rollout_.groups_on(device), setup_.sampling.temperature, "scaled_logits"});
-      await_trainer(device, training);
-      break;
-    case Stage::sleep_optimizer:
-      call(trainer, Sleep{version_, {Tag::optimizer}, true}, offloading);
       break;
     case Stage::wake_weights:
       if (take(device, {Holding::engine_weights})) {
@@ -81,9 +63,6 @@ void Core::begin_stage_on(int device) {
     case Stage::update:
       call(worker, UpdateWeights{version_}, worker_limit());
       break;
-    case Stage::sleep_trainers:
-      call(trainer, Sleep{version_, {Tag::weights}, true}, offloading);
-      break;
     case Stage::wake_kv_cache:
       if (take(device, {Holding::kv_cache})) {
         call(worker, WakeUp{version_, {Tag::kv_cache}}, worker_limit());
@@ -92,13 +71,45 @@ void Core::begin_stage_on(int device) {
     case Stage::resume:
       call(worker, ContinueGeneration{version_}, worker_limit());
       break;
+    default:
+      break;
+  }
+}
+
+void Core::begin_stage_for_trainer(int rank) {
+  const Peer trainer{PeerRole::trainer, rank};
+  const Limit training{setup_.job.trainer.timeout, "trainer.timeout"};
+  const Limit offloading{setup_.job.update.timeout, "update.timeout"};
+  switch (stage_) {
+    case Stage::load:
+      await_trainer(rank, startup_limit());
+      break;
+    case Stage::await_trainers:
+      await_trainer(rank, training);
+      break;
+    case Stage::wake_trainers:
+      if (take(device_of(trainer), {Holding::trainer_weights, Holding::optimizer})) {
+        call(trainer, WakeUp{version_, {Tag::weights, Tag::optimizer}}, offloading);
+      }
+      break;
+    case Stage::train:
+      answer_trainer(rank, Batch{step(), rollout_.share(rank, placement().trainers),
+                                 setup_.sampling.temperature, "scaled_logits"});
+      await_trainer(rank, training);
+      break;
+    case Stage::sleep_optimizer:
+      call(trainer, Sleep{version_, {Tag::optimizer}, true}, offloading);
+      break;
+    case Stage::sleep_trainers:
+      call(trainer, Sleep{version_, {Tag::weights}, true}, offloading);
+      break;
     case Stage::save:
-      answer_trainer(device, Finished{final_model_folder(setup_.job)});
-      await_trainer(device, training);
+      answer_trainer(rank, Finished{final_model_folder(setup_.job)});
+      await_trainer(rank, training);
       break;
     case Stage::leave:
-      answer_trainer(device, Ok{});
-      await_trainer(device, training);
+      answer_trainer(rank, Ok{});
+      await_trainer(rank, training);
       break;
     default:
       break;
@@ -111,7 +122,8 @@ std::optional<std::string> Core::accept(Peer peer, Message reply) {
     if (std::cmp_not_equal(taken->prompts.size(), job.rollout.prompts)) {
       return fmt::format("{} prompts came, not {}", taken->prompts.size(), job.rollout.prompts);
     }
-    rollout_ = Rollout(taken->prompts, data_position(), job.rollout.samples_per_prompt, job.seed, devices());
+    rollout_ = Rollout(taken->prompts, data_position(), job.rollout.samples_per_prompt, job.seed,
+                       placement().engines);
     return std::nullopt;
   }
   if (auto* done = std::get_if<Samples>(&reply); done != nullptr && stage_ == Stage::generate) {
@@ -133,11 +145,11 @@ std::optional<std::string> Core::accept(Peer peer, Message reply) {
     return failure_in(reply);
   }
   if (stage_ == Stage::sleep_engines) {
-    leases_[peer.index].give_up({Holding::engine_weights, Holding::kv_cache});
+    leases_[device_of(peer)].give_up({Holding::engine_weights, Holding::kv_cache});
   } else if (stage_ == Stage::sleep_optimizer) {
-    leases_[peer.index].give_up({Holding::optimizer});
+    leases_[device_of(peer)].give_up({Holding::optimizer});
   } else if (stage_ == Stage::sleep_trainers) {
-    leases_[peer.index].give_up({Holding::trainer_weights});
+    leases_[device_of(peer)].give_up({Holding::trainer_weights});
   }
   return std::nullopt;
 }
@@ -150,7 +162,7 @@ std::optional<std::string> Core::accept_digest(int worker, std::optional<std::ui
     return fmt::format(
         "trainer {} and trainer {} published different weights. Ranks must start equal and "
         "average their gradients",
-        first_digest_->first, worker);
+        placement().source_of(first_digest_->first), placement().source_of(worker));
   }
   return std::nullopt;
 }
@@ -163,18 +175,28 @@ void Core::score_next_group() {
 }
 
 void Core::commit() {
-  for (int rank = 0; rank < devices(); ++rank) {
+  for (int rank = 0; rank < placement().trainers; ++rank) {
     answer_trainer(rank, Ok{});
   }
+  const auto digest = first_digest_ ? std::optional(first_digest_->second) : std::nullopt;
+  const bool unchanged = digest && std::exchange(committed_digest_, digest) == digest;
+  first_digest_.reset();
   if (step() == 0) {
     return;
   }
   StepRecord record = record_step(step(), rollout_.groups(), times_, trainers_.metrics());
   const std::optional<double> difference = record.metrics.at(kLogprobDiff);
+  const bool had_signal = record.metrics.at("reward/flat_groups") < 1;
   effects_.emplace_back(std::move(record));
+  if (unchanged && had_signal) {
+    effects_.emplace_back(
+        Alarm{step(), "unchanged_weights",
+              "rewards differed, yet the engines' weights are bit for bit those of the last version. Does "
+              "the trainer step its optimizer, and publish what it trained?"});
+  }
   if (difference && !(*difference <= setup_.job.trainer.logprob_alarm)) {
     effects_.emplace_back(Alarm{
-        step(),
+        step(), "logprob_diff",
         fmt::format("the trainer's log-probabilities differ from the engine's by {:.3g} on average, above "
                     "trainer.logprob_alarm ({}). Does the trainer divide its logits by the temperature?",
                     *difference, setup_.job.trainer.logprob_alarm)});

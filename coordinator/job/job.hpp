@@ -55,9 +55,12 @@ enum class Offload { automatic, always };
 
 struct Cluster {
   int devices;
+  int devices_per_gpu;
+  /// Absent when every device has both an engine and a trainer rank.
+  std::optional<int> trainer_devices;
   DeviceKind device;
   Offload offload;
-  /// Each device's budget. Absent means all that the device has.
+  /// Each device's budget. Absent means most of what the device has.
   std::optional<Bytes> memory;
   Duration startup_timeout;
 };

@@ -18,6 +18,7 @@ class Rules {
       : job_(job), origins_(origins), problems_(problems) {}
 
   void check() {
+    check_cluster();
     check_trainer();
     if (is("engine.moe_layout", "blocked") && is("model.dtype", "float32")) {
       refuse("engine.moe_layout", "blocked needs bfloat16, but {} is float32. Use transposed, or bfloat16",
@@ -34,6 +35,26 @@ class Rules {
   }
 
  private:
+  void check_cluster() {
+    const std::string trainers = "cluster.trainer_devices";
+    const auto devices = integer("cluster.devices");
+    if (is("cluster.placement", "separate") && devices == 1) {
+      refuse("cluster.placement",
+             "separate needs at least 2 devices, but {} is 1. Raise that, or use colocated",
+             cite("cluster.devices"));
+    } else if (is_set(trainers) && is("cluster.placement", "colocated")) {
+      refuse(trainers, "has no effect while {} is colocated. Use separate, or remove this",
+             cite("cluster.placement"));
+    } else if (is_set(trainers) && devices && integer(trainers) >= devices) {
+      refuse(trainers, "leaves no device for an engine, as {} is {}. Give fewer", cite("cluster.devices"),
+             *devices);
+    }
+    if (integer("cluster.devices_per_gpu") > 1 && is("cluster.device", "cpu")) {
+      refuse("cluster.devices_per_gpu", "has no effect while {} is cpu. Remove one of the two",
+             cite("cluster.device"));
+    }
+  }
+
   void check_trainer() {
     for (const Key& setting : schema().find("trainer")->keys) {
       const std::string key = join_key("trainer", setting.name);
@@ -58,7 +79,8 @@ class Rules {
              "the built-in trainer compares a prompt's samples, so 1 teaches it nothing. Give at least 2");
     }
     if (is_set("trainer.accumulation") && is("trainer.micro_batch_size", nullptr)) {
-      refuse("trainer.accumulation", "counts micro-batches, and there is one. Set trainer.micro_batch_size");
+      refuse("trainer.accumulation",
+             "counts micro-batches, whose size is not fixed. Set trainer.micro_batch_size");
     }
     if (is_set("trainer.reference_model") && is("trainer.kl_coefficient", 0.0)) {
       refuse("trainer.reference_model", "has no effect while {} is 0. Raise that, or remove this",

@@ -111,14 +111,17 @@ Key cluster_keys() {
   return group("cluster", {
       default_only(one_of("launcher", {"local", "slurm"}, "local", "What starts the workers."),
                    "Use local, which runs on this machine"),
-      {"devices", integer, "1", "GPUs or CPU slots. Each has an engine and a trainer rank.", {1, kMaxDevices}},
+      {"devices", integer, "1", "GPUs or CPU slots.", {1, kMaxDevices}},
       one_of("device", {"auto", "cpu", "cuda"}, "auto", "The kind of device. `auto` takes GPUs if there are any."),
-      default_only(one_of("placement", {"colocated", "separate"}, "colocated",
-                          "Whether the engine and the trainer share devices."),
-                   "Use colocated, where the engine and the trainer take turns on each device"),
+      {"devices_per_gpu", integer, "1", "Above 1, devices share a GPU, to try a larger job on fewer cards.",
+       {1, kMaxDevices}},
+      one_of("placement", {"colocated", "separate"}, "colocated",
+             "Each device has both an engine and a trainer rank, or with `separate` one of the two."),
+      {"trainer_devices", integer, kUnset,
+       "With `separate`, how many devices train. Unset: half, rounded down.", {1, kMaxDevices}},
       one_of("offload", {"auto", "always"}, "auto", "`auto` offloads nothing where everything fits at once."),
-      {"memory", size, kUnset, "Each device's budget. Unset: all that the device has.", {1, kMaxBytes}},
-      {"startup_timeout", duration, "10m", "The deadline for processes to start and load the model.", kDuration},
+      {"memory", size, kUnset, "Each device's budget. Unset: 80% of what the device has.", {1, kMaxBytes}},
+      {"startup_timeout", duration, "10m", "The deadline for each part of start-up, a download included.", kDuration},
   });
 }
 
@@ -139,7 +142,7 @@ Key trainer_keys() {
       read_by(built_in, {"max_grad_norm", number, "1.0", "Clip the gradient to this norm; 0 is off."}),
       read_by(built_in, {"clip_range", number, "0.2", "Clip the importance ratio this far from 1.", kPositive}),
       read_by(built_in, {"micro_batch_size", integer, kUnset,
-                         "Samples per forward pass. Unset: a rank's whole share.", {1, 65'536}}),
+                         "Samples per forward pass. Unset: sized by their lengths.", {1, 65'536}}),
       read_by(built_in, {"accumulation", integer, kUnset,
                          "Micro-batches per optimizer step. Unset: all. Needs `micro_batch_size`.", {1, 16'384}}),
       read_by(built_in, {"activation_checkpointing", boolean, "false",
@@ -185,7 +188,7 @@ Key update_keys() {
 Key fault_keys() {
   return {.name = "faults", .type = list, .keys = {
       one_of("at", names_of<protocol::Phase>(), kRequired, "The phase in which the fault fires."),
-      {"worker", integer, "0", "The worker, below `cluster.devices`.", {0, kMaxDevices - 1}},
+      {"worker", integer, "0", "A worker that has an engine. Those come first.", {0, kMaxDevices - 1}},
       {"version", integer, kRequired, "The version being installed, at most `schedule.steps`.", {0, kMaxSteps}},
       one_of("action", names_of<protocol::FaultAction>(), kRequired,
              "What happens. `corrupt` and `drop` go with `copy` or `finalize`, the rest with any phase."),

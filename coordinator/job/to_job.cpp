@@ -55,7 +55,13 @@ class Field {
 Cluster to_cluster(Field cluster) {
   const auto device = cluster["device"].as<std::string>();
   const DeviceKind named_device = device == "cpu" ? DeviceKind::cpu : DeviceKind::cuda;
-  return {.devices = cluster["devices"].as<int>(),
+  const int devices = cluster["devices"].as<int>();
+  const bool separate = cluster["placement"].as<std::string>() == "separate";
+  return {.devices = devices,
+          .devices_per_gpu = cluster["devices_per_gpu"].as<int>(),
+          .trainer_devices =
+              separate ? std::optional(cluster["trainer_devices"].maybe<int>().value_or(devices / 2))
+                       : std::nullopt,
           .device = device == "auto" ? DeviceKind::automatic : named_device,
           .offload = cluster["offload"].as<std::string>() == "auto" ? Offload::automatic : Offload::always,
           .memory = cluster["memory"].maybe<Bytes>(),

@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from baton._memory import return_free_memory
 from baton._messages import Tag
+
+_ALIGNMENT = 64
 
 
 class Offloader:
@@ -20,6 +23,11 @@ class Offloader:
         self._device = device
         self._spill_folder = spill_folder
         self._parked: dict[Tag, list[Tensor]] = {}
+        self._left_behind: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+    def is_stale(self, tensor: Tensor) -> bool:
+        """Whether the tensor is a view of memory that an attached tensor has since moved out of."""
+        return bool(self._left_behind) and tensor.untyped_storage() in self._left_behind
 
     def sleep(self, tag: Tag) -> None:
         if tag in self._parked:
@@ -30,7 +38,7 @@ class Offloader:
             for group in groups:
                 source = _bytes_of(group)
                 pinned = torch.empty_like(source, device="cpu", pin_memory=True)
-                _rebind(group, pinned.copy_(source, non_blocking=True))
+                self._rebind(group, pinned.copy_(source, non_blocking=True))
                 del source
         elif groups:
             self._spill(groups)
@@ -38,7 +46,7 @@ class Offloader:
 
     def wake(self, tag: Tag) -> None:
         for group in _by_storage(self._parked.pop(tag, [])):
-            _rebind(group, _bytes_of(group).to(self._device, non_blocking=True, copy=True))
+            self._rebind(group, _bytes_of(group).to(self._device, non_blocking=True, copy=True))
 
     def _tensors(self, tag: Tag) -> Iterator[Tensor]:
         parameters = [parameter for module in self.modules for parameter in module.parameters()]
@@ -60,10 +68,14 @@ class Offloader:
             file.flush()
             mapping = mmap.mmap(file.fileno(), 0)
         for group, (start, size) in zip(groups, places, strict=True):
-            _rebind(group, torch.frombuffer(mapping, dtype=torch.uint8, count=size, offset=start))
+            self._rebind(group, torch.frombuffer(mapping, dtype=torch.uint8, count=size, offset=start))
 
-
-_ALIGNMENT = 64
+    def _rebind(self, group: list[Tensor], memory: Tensor) -> None:
+        self._left_behind.add(group[0].untyped_storage())
+        storage = memory.untyped_storage()
+        for tensor in group:
+            view = torch.empty(0, dtype=tensor.dtype, device=memory.device)
+            tensor.data = view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def _tensors_in(state: object) -> Iterator[Tensor]:
@@ -85,11 +97,3 @@ def _by_storage(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
 
 def _bytes_of(group: list[Tensor]) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=group[0].device).set_(group[0].untyped_storage())
-
-
-def _rebind(group: list[Tensor], memory: Tensor) -> None:
-    for tensor in group:
-        view = torch.empty(0, dtype=tensor.dtype, device=memory.device)
-        tensor.data = view.set_(
-            memory.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
-        )

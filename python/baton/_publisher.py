@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from baton import _native
 from baton._channel import Request, RequestError, unexpected
-from baton._memory import WorkerMemory
 from baton._messages import Fill, Filled, Floats, Message, Offer, OfferedTensor, OfferWeights
 
 _Description = tuple[str, torch.dtype, torch.Size, int | None]
@@ -62,7 +61,7 @@ class Publisher:
 
     def _offer(self, request: OfferWeights) -> Offer:
         if self._staging is None:
-            self._staging = WorkerMemory(request.memory_socket, "staging", str(self._device)).map()
+            self._staging = _native.WorkerMemory(request.memory_socket, "staging", str(self._device)).map()
         if request.known_revision == self._revision:
             return Offer(self._revision, None, self._probe)
         tensors = [

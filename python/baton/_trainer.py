@@ -22,7 +22,7 @@ from baton._saving import save_model
 
 
 class JobError(RuntimeError):
-    """The job refused a call or has failed. After a failed update, the text names the worker and the phase."""
+    """The job refused a call or has failed. After a failed update, it names the worker and the phase."""
 
 
 class Trainer:
@@ -136,6 +136,12 @@ class Trainer:
                 yield Batch._from_message(_expect(wire.Batch, reply), self.device)
 
     def _hold(self, tensors: Mapping[str, Tensor] | None) -> None:
+        for name, tensor in (tensors or {}).items():
+            if self._offloader.is_stale(tensor):
+                raise ValueError(
+                    f"{name} is an old view of an attached tensor, which offloading has moved since. "
+                    "Take the tensors anew for each publish, or call publish() without any"
+                )
         if self._version == self.config["schedule"]["steps"]:
             self._final_tensors = tensors
         probe = None

@@ -2,6 +2,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
+#include "memory/handover.hpp"
 #include "memory/region.hpp"
 #include "python/native/bindings.hpp"
 
@@ -9,29 +10,47 @@ namespace baton::python {
 namespace nb = nanobind;
 namespace {
 
-struct ImportedRegion {
-  ImportedRegion(const std::string& device, std::size_t size)
-      : ordinal(memory::cuda_ordinal(device)), region(memory::reserve_region(device, size)) {}
+/// One of the worker's buffers, at an address that survives `unmap` and `map`.
+class WorkerMemory {
+ public:
+  WorkerMemory(std::string socket_path, std::string name, std::string device)
+      : socket_path_(std::move(socket_path)), name_(std::move(name)), device_(std::move(device)) {}
 
-  nb::ndarray<nb::pytorch, std::uint8_t> tensor() const {
+  nb::ndarray<nb::pytorch, std::uint8_t> map() {
+    {
+      const nb::gil_scoped_release unlocked;
+      const memory::SharedMemory shared = memory::request_memory(socket_path_, name_);
+      if (!region_) {
+        region_ = memory::reserve_region(device_, shared.size);
+      }
+      region_->import_from(shared.descriptor);
+    }
+    const auto ordinal = memory::cuda_ordinal(device_);
     const int device_type = ordinal ? nb::device::cuda::value : nb::device::cpu::value;
-    return {region->data(), {region->size()},   {}, {}, nb::dtype<std::uint8_t>(),
-            device_type,    ordinal.value_or(0)};
+    return {region_->data(), {region_->size()},  {}, {}, nb::dtype<std::uint8_t>(),
+            device_type,     ordinal.value_or(0)};
   }
 
-  std::optional<int> ordinal;
-  std::unique_ptr<memory::Region> region;
+  void unmap() {
+    if (region_) {
+      region_->release();
+    }
+  }
+
+ private:
+  std::string socket_path_;
+  std::string name_;
+  std::string device_;
+  std::unique_ptr<memory::Region> region_;
 };
 
 }  // namespace
 
 void bind_memory(nb::module_& module) {
-  nb::class_<ImportedRegion>(module, "Region")
-      .def(nb::init<const std::string&, std::size_t>())
-      .def("import_and_close",
-           [](ImportedRegion& self, int fd) { self.region->import_from(memory::Descriptor(fd)); })
-      .def("release", [](ImportedRegion& self) { self.region->release(); })
-      .def("tensor", &ImportedRegion::tensor, nb::rv_policy::reference_internal);
+  nb::class_<WorkerMemory>(module, "WorkerMemory")
+      .def(nb::init<std::string, std::string, std::string>())
+      .def("map", &WorkerMemory::map, nb::rv_policy::reference_internal)
+      .def("unmap", &WorkerMemory::unmap);
   module.def("trim_heap", [] { ::malloc_trim(0); });
 }
 

@@ -1,7 +1,7 @@
 // Runs the scripts in scenarios/. Workers, trainers and the task answer at once, unless a script says
 // otherwise:
 //
-//   job [devices=N] [steps=N] [prompts=N] [offload] [budget=BYTES]
+//   job [devices=N] [trainer_devices=N] [steps=N] [prompts=N] [offload] [budget=BYTES]
 //   run [from=STEP]         plays until nothing more can happen, showing what follows that step's commit
 //   mute ROLE INDEX TYPE    that peer holds back its answer to its next such message, until `unmute`
 //   break ROLE INDEX TYPE   it answers with an error
@@ -32,6 +32,9 @@ Setup setup_from(const Words& words) {
               .footprint = {0, 10 << 10, 20 << 10, 20 << 10, 60 << 10},
               .budget = static_cast<std::uint64_t>(number("budget", "1048576"))};
   setup.job.cluster = {.devices = number("devices", "1"), .startup_timeout = 600s};
+  const int devices = setup.job.cluster.devices;
+  const int trainers = number("trainer_devices", "0");
+  setup.placement = {devices, devices - trainers, trainers > 0 ? trainers : devices};
   setup.job.schedule.steps = number("steps", "1");
   setup.job.rollout = {.prompts = number("prompts", "2"), .samples_per_prompt = 2, .timeout = 100s};
   setup.job.reward.timeout = 30s;
@@ -55,6 +58,10 @@ std::string describe(const Message& message) {
     detail = tags(sleep->tags);
   } else if (const auto* wake = std::get_if<WakeUp>(&message)) {
     detail = tags(wake->tags);
+  } else if (const auto* start = std::get_if<Start>(&message); start != nullptr && start->source) {
+    detail = fmt::format(" an engine, fed by worker {}", *start->source);
+  } else if (start != nullptr && !start->engine) {
+    detail = fmt::format(" trainer {}, feeding {}", *start->trainer, fmt::join(start->feeds, " "));
   } else if (const auto* update = std::get_if<UpdateWeights>(&message)) {
     detail = fmt::format(" {}", update->version);
   } else if (const auto* generate = std::get_if<Generate>(&message)) {
@@ -74,6 +81,7 @@ class World {
     const auto peer = [&] { return Peer{scenario::parse<PeerRole>(words.at(1)), std::stoi(words.at(2))}; };
     if (verb == "job") {
       *this = {};
+      placement_ = setup_from(words).placement;
       core_.emplace(setup_from(words), RequestId{});
       queue_.emplace_back(Begin{});
       return {};
@@ -137,7 +145,8 @@ class World {
     }
     std::string line = fmt::format("{} <- {}", name_of(peer), describe(envelope.body));
     if (std::holds_alternative<WakeUp>(envelope.body)) {
-      line += fmt::format("  [{}]", core_->lease(peer.index).describe());
+      const int device = peer.role == PeerRole::trainer ? placement_.device_of(peer.index) : peer.index;
+      line += fmt::format("  [{}]", core_->lease(device).describe());
     }
     show(line);
     const std::string quirk = this->quirk(peer, type_of(envelope.body));
@@ -151,8 +160,8 @@ class World {
           quirk == "break" ? Error{ErrorCode::failed, "it broke"} : answer(envelope.body, quirk == "lie");
       queue.emplace_back(Received{peer, Envelope::reply(*envelope.id, std::move(reply))});
     }
-    if (std::holds_alternative<Start>(envelope.body)) {
-      queue.push_back(ask({PeerRole::trainer, peer.index}, Hello{PeerRole::trainer, peer.index}));
+    if (const auto* start = std::get_if<Start>(&envelope.body); start != nullptr && start->trainer) {
+      queue.push_back(ask({PeerRole::trainer, *start->trainer}, Hello{PeerRole::trainer, *start->trainer}));
     } else if (peer.role == PeerRole::trainer && envelope.reply_to) {
       queue.push_back(next_from_trainer(peer, envelope.body, quirk == "lie"));
     }
@@ -214,6 +223,7 @@ class World {
   void react(const PhaseRecord& /*record*/) {}
   void react(const Fault& /*fault*/) {}
 
+  Placement placement_{};
   std::optional<Core> core_;
   Instant now_;
   RequestId last_id_{};

@@ -151,7 +151,6 @@ TEST_F(Keys, WhatIsNotBuiltIsRefusedWithAnAlternative) {
       {"schedule.max_staleness=1", R"(schedule.max_staleness: "1" is not supported yet. Use 0)"},
       {"schedule.checkpoint_every=50", R"(schedule.checkpoint_every: "50" is not supported yet. Remove)"},
       {"cluster.launcher=slurm", R"(cluster.launcher: "slurm" is not supported yet. Use local)"},
-      {"cluster.placement=separate", R"(cluster.placement: "separate" is not supported yet. Use colocated)"},
       {"engine.kind=vllm", R"(engine.kind: "vllm" is not supported yet. Use torch)"},
       {"engine.kind=sglang", R"(engine.kind: "sglang" is not supported yet. Use torch)"},
       {"engine.parallel.ranks=2", R"(engine.parallel.ranks: "2" is not supported yet. Use 1)"},
@@ -159,6 +158,19 @@ TEST_F(Keys, WhatIsNotBuiltIsRefusedWithAnAlternative) {
       {"engine.parallel.ep=2", R"(engine.parallel.ep: "2" is not supported yet. Use 1)"},
       {"engine.parallel.mlp_tp=2", R"(engine.parallel.mlp_tp: "2" is not supported yet. Use 1)"},
       {"update.on_failure=retry", R"(update.on_failure: "retry" is not supported yet. Use halt)"},
+  });
+}
+
+TEST_F(Keys, SeparateDevicesAreSplitInHalfUnlessTheJobSaysOtherwise) {
+  const std::string five = "cluster={devices: 5, placement: separate}";
+  EXPECT_EQ(load(kMinimal, {five}).job.cluster.trainer_devices, 2);
+  EXPECT_EQ(load(kMinimal, {five, "cluster.trainer_devices=4"}).job.cluster.trainer_devices, 4);
+  expect_overrides_refused({
+      {"cluster.placement=separate", "cluster.placement: separate needs at least 2 devices"},
+      {"cluster.trainer_devices=1", "cluster.trainer_devices: has no effect"},
+      {"cluster={devices: 2, placement: separate, trainer_devices: 2}",
+       "cluster.trainer_devices: leaves no device"},
+      {"cluster={device: cpu, devices_per_gpu: 2}", "cluster.devices_per_gpu: has no effect"},
   });
 }
 

@@ -39,7 +39,8 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_EQ(job.reward.timeout, 500ms);
   EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s));
   EXPECT_EQ(job.schedule.steps, 5);
-  EXPECT_THAT(job.cluster, testing::FieldsAre(2, DeviceKind::cpu, Offload::always, 512U << 20U, 2h));
+  EXPECT_THAT(job.cluster,
+              testing::FieldsAre(2, 1, std::nullopt, DeviceKind::cpu, Offload::always, 512U << 20U, 2h));
   EXPECT_TRUE(job.trainer.command.empty());
   EXPECT_EQ(job.trainer.timeout, 3s);
   EXPECT_EQ(job.trainer.logprob_alarm, 0.5);
@@ -51,8 +52,8 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_THAT(job.faults[0], testing::FieldsAre(protocol::Phase::wake, 1, protocol::Version{5},
                                                 protocol::FaultAction::delay, 0.2));
   EXPECT_EQ(load(kMinimal, {"cluster.device=cuda"}).job.cluster.device, DeviceKind::cuda);
-  EXPECT_THAT(load(kMinimal).job.cluster,
-              testing::FieldsAre(1, DeviceKind::automatic, Offload::automatic, std::nullopt, 10min));
+  EXPECT_THAT(load(kMinimal).job.cluster, testing::FieldsAre(1, 1, std::nullopt, DeviceKind::automatic,
+                                                             Offload::automatic, std::nullopt, 10min));
 }
 
 TEST_F(Resolution, PythonGetsDefaultsSecondsBytesAndNulls) {

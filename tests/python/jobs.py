@@ -17,14 +17,14 @@ QUICKSTART = ROOT / "configs/quickstart.yaml"
 
 
 class Job:
-    def __init__(self, folder, *overrides, file=QUICKSTART, command="run", device="cpu", env=None):
+    def __init__(self, folder, *overrides, file=QUICKSTART, command="run", device="cpu", wrapper=()):
         self.run_dir = Path(folder) / "run"
         self._mark = secrets.token_hex(8)
         settings = [f"run_dir={json.dumps(str(self.run_dir))}", f"cluster.device={device}", *overrides]
         self.process = subprocess.Popen(
-            [PROGRAMS / "baton", command, file, *settings],
+            [*wrapper, PROGRAMS / "baton", command, file, *settings],
             cwd=folder,
-            env=os.environ | {"BATON_TEST_MARK": self._mark} | (env or {}),
+            env=os.environ | {"BATON_TEST_MARK": self._mark},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -26,6 +26,8 @@ def test_check_prints_the_resolved_job_and_writes_nothing(tmp_path):
         ("learning_rate:", "learning_rat:", "learning_rate"),
         ("rewards.py:score", "rewards.py:scor", "score"),
         ("prompt_key: prompt", "prompt_key: question", "prompt"),
+        ("learning_rate: 3e-4\n  beta1: 0.5", "command: [python, lop.py]", "there is no lop.py"),
+        pytest.param("learning_rate: 3e-4\n  beta1: 0.5", "command: [pyhton]", "not a program", marks=full),
         pytest.param("prompts.jsonl", "prompt.jsonl", "prompts.jsonl", marks=full),
     ],
 )

@@ -15,12 +15,14 @@ import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 from tiny_models import save_tiny_model
 
+import baton
 from baton import _messages as wire
 from baton._batch import Batch
 from baton._grpo import ranks
 from baton._grpo.forward import response_logits
 from baton._grpo.learner import Learner
 from baton._grpo.objective import clipped_loss, group_advantages, kl_estimate
+from baton._grpo.shares import cut_share
 from baton._loading import load_model
 
 ROOT = Path(__file__).parents[2]
@@ -165,6 +167,22 @@ def test_micro_batches_bound_the_samples_and_logits_of_a_forward_pass(groups):
     )
     trainer.train(batch_of(groups))
     assert seen == [(4, 8), (4, 12), (1, 4)]
+
+
+def test_with_no_size_given_a_large_vocabulary_or_long_samples_are_cut_to_fit():
+    def sizes(length, vocabulary):
+        mask = torch.ones(128, length, dtype=torch.bool)
+        zeros = torch.zeros(128, length, dtype=torch.long)
+        batch = baton.Batch(
+            1, 1.0, "", zeros, mask, mask, zeros, zeros, torch.rand(128), zeros[:, 0], zeros[:, 0]
+        )
+        (parts,) = cut_share(batch, None, None, vocabulary)
+        return [len(part.tokens) for part in parts]
+
+    assert sizes(8, 16) == [128]
+    assert sizes(256, 16) == [16] * 8
+    assert sizes(256, 1 << 17) == [4] * 32
+    assert sizes(8192, 1 << 17) == [1] * 128
 
 
 def test_accumulation_steps_the_optimizer_on_each_run_of_micro_batches(groups):

@@ -2,9 +2,6 @@ import random
 
 import pytest
 import torch
-from compressed_tensors.compressors import PackedQuantizationCompressor
-from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
-from compressed_tensors.quantization.utils import calculate_qparams
 from safetensors import safe_open
 from test_kernels_support import DEVICES, assert_same_bits, vectors, vectors_path
 
@@ -39,12 +36,18 @@ def awkward_weight(rows, columns, dtype, seed):
 
 
 def compress_with_library(weight, bits, group_size, symmetric):
+    # A GPU bundle does not carry this package.
+    compressors = pytest.importorskip("compressed_tensors.compressors")
+    from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
+    from compressed_tensors.quantization.utils import calculate_qparams
+
     strategy = "group" if group_size else "channel"
     args = QuantizationArgs(num_bits=bits, symmetric=symmetric, strategy=strategy, group_size=group_size)
     groups = weight.unflatten(1, (-1, group_size or weight.shape[1]))
     scale, zero_point = calculate_qparams(groups.amin(2), groups.amax(2), args)
     state = {"weight": weight, "weight_scale": scale, "weight_zero_point": zero_point}
-    return PackedQuantizationCompressor.compress(state, QuantizationScheme(targets=["Linear"], weights=args))
+    scheme = QuantizationScheme(targets=["Linear"], weights=args)
+    return compressors.PackedQuantizationCompressor.compress(state, scheme)
 
 
 def test_int_matches_the_recorded_library_output(device):

@@ -76,6 +76,30 @@ def test_four_devices_with_two_prompts_all_commit_and_train_as_one_device_does(t
     torch.testing.assert_close(weights(4), weights(1), atol=1e-6, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("device", "cluster"),
+    [
+        ("cpu", "devices: 3, placement: separate"),
+        pytest.param(
+            "cpu",
+            "devices: 3, placement: separate, trainer_devices: 2, offload: always",
+            marks=pytest.mark.full,
+        ),
+        pytest.param("cuda", "devices: 3, devices_per_gpu: 3, placement: separate", marks=pytest.mark.gpu),
+        pytest.param("cuda", "devices: 2, devices_per_gpu: 2, offload: always", marks=pytest.mark.gpu),
+    ],
+)
+def test_every_engine_follows_the_trainer_in_each_placement(tmp_path, device, cluster):
+    job = Job(
+        tmp_path, f"cluster={{device: {device}, {cluster}}}", "schedule.steps=3", "update.bucket_size=1MiB"
+    ).finish()
+    engines = range(1 if "trainer_devices" in cluster else 2)
+    assert {row["worker"] for row in job.events("phase")} == set(engines)
+    for worker in engines:
+        assert [phase for phase in job.phases(3, worker) if phase not in ("sleep", "wake")] == UPDATE + OPEN
+    assert max(job.metric("logprob/mean_abs_diff")) < 0.02
+
+
 def test_the_ratio_is_about_one_at_another_temperature_and_top_p(tmp_path):
     overrides = "rollout.temperature=0.6", "rollout.top_p=0.9", "schedule.steps=3"
     job = Job(tmp_path, *overrides, file=ROOT / "examples/own_loop/job.yaml").finish()
@@ -83,7 +107,7 @@ def test_the_ratio_is_about_one_at_another_temperature_and_top_p(tmp_path):
     assert job.events("alarm") == []
 
 
-def test_a_trainer_that_forgets_the_temperature_sets_off_the_alarm(tmp_path):
+def test_a_trainer_that_forgets_the_temperature_and_never_steps_sets_off_both_alarms(tmp_path):
     trainer = own_trainer(
         tmp_path,
         """
@@ -97,7 +121,8 @@ def test_a_trainer_that_forgets_the_temperature_sets_off_the_alarm(tmp_path):
         """,
     )
     job = Job(tmp_path, trainer, "rollout.temperature=0.4", "schedule.steps=2").finish()
-    assert [alarm["step"] for alarm in job.events("alarm")] == [1, 2]
+    alarms = {(alarm["step"], alarm["kind"]) for alarm in job.events("alarm")}
+    assert alarms == {(step, kind) for step in (1, 2) for kind in ("logprob_diff", "unchanged_weights")}
     assert job.stderr.count("differ from the engine's") == 1
 
 

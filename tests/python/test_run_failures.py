@@ -54,6 +54,13 @@ def test_publish_raises_with_the_worker_and_phase_and_catching_it_does_not_save_
         assert f"rank {rank} caught: worker 1 failed in phase finalize of version 0: waited 5s" in job.stdout
 
 
+def test_a_state_dict_kept_across_an_offload_is_never_published_as_new(tmp_path):
+    loop = "job.attach(model)\nkept = model.state_dict()\njob.publish(kept)\nfor _ in job: job.publish(kept)"
+    job = Job(tmp_path, own_trainer(tmp_path, loop)).finish(1)
+    assert "model.embed_tokens.weight is an old view" in job.stderr
+    assert job.events("step") == []
+
+
 def test_replicas_that_differ_never_serve(tmp_path):
     trainer = own_trainer(
         tmp_path,
@@ -112,9 +119,12 @@ def test_a_reward_that_fails_names_itself(tmp_path):
     assert "ZeroDivisionError" in job.stderr.splitlines()[-1]
 
 
-def test_ctrl_c_ends_every_process_and_a_second_job_cannot_share_the_folder(tmp_path):
-    job = Job(tmp_path, "schedule.steps=100000")
+def test_ctrl_c_ends_a_job_that_a_hangup_under_nohup_and_a_second_launch_do_not(tmp_path):
+    job = Job(tmp_path, "schedule.steps=100000", wrapper=["nohup"])
     job.await_step()
+    job.process.send_signal(signal.SIGHUP)
+    steps = len(job.metric("step"))
+    await_condition(lambda: len(job.metric("step")) > steps + 2, patience=60)
     assert "run_dir" in Job(tmp_path).finish(2).stderr
     job.process.send_signal(signal.SIGINT)
     assert "stopped by SIGINT" in job.finish(1).stderr

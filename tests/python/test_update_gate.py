@@ -1,9 +1,9 @@
-"""What a real worker refuses, and what it survives."""
+"""The conformance suite: what a real worker refuses and what it survives, on every transport."""
 
 import numpy as np
 import pytest
 from tiny_models import save_tiny_model
-from worker_rig import TAGS, UpdateWeights, Updated, WorkerRig, fault
+from worker_rig import TAGS, TRANSPORTS, Updated, UpdateWeights, WorkerRig, fault
 
 from baton import _messages as wire
 
@@ -18,10 +18,11 @@ FAULTS = {
 }
 
 
-@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="module", params=TRANSPORTS)
 def started(request, tmp_path_factory):
     folder = save_tiny_model(tmp_path_factory.mktemp("model"), max_position_embeddings=4096)
-    with WorkerRig(folder, request.param, moe_layout="blocked", faults=list(FAULTS.values())) as rig:
+    settings = {"moe_layout": "blocked", "faults": list(FAULTS.values()), "timeout_s": 15}
+    with WorkerRig(folder, *request.param, **settings) as rig:
         yield rig
 
 
@@ -67,6 +68,26 @@ def test_after_a_bad_update_no_token_comes_until_a_good_one(rig, name, finding):
 
 def test_a_slow_reader_is_never_overtaken(rig):
     assert update_with(rig, "slow_reader") is None
+    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+
+
+def test_a_trainer_that_stops_answering_mid_copy_is_named_and_the_next_update_succeeds(rig):
+    rig.train()
+    with rig.trainer_silent_at(bucket=2):
+        error = rig.update()
+    assert "failed in phase copy of version 1: waited 15s (update.timeout) for the weights from" in error
+    rig.assert_gate_is_shut("phase copy")
+    rig.train()
+    assert rig.update() is None
+    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+
+
+def test_a_trainer_that_fails_mid_copy_is_reported_and_the_next_update_succeeds(rig):
+    with rig.trainer_failing_at(bucket=1):
+        assert "bucket 1 did not arrive: OSError: no more" in rig.update()
+    rig.assert_gate_is_shut("phase copy")
+    rig.train()
+    assert rig.update() is None
     np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
 
 

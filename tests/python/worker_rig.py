@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
 import psutil
+import pytest
 import torch
 import zmq
 from jobs import PROGRAMS
@@ -22,13 +24,21 @@ from baton._model.skeleton import build_skeleton
 from baton._publisher import Publisher
 from baton._wire import Envelope, decode, encode
 
+# Every way that weights reach an engine, as a rig's device and whether its trainer is on another worker.
+TRANSPORTS = [
+    pytest.param(("cpu", False), id="shared_memory"),
+    pytest.param(("cpu", True), id="shared_memory_between_workers"),
+    pytest.param(("cuda:0", False), id="cuda_ipc", marks=pytest.mark.gpu),
+    pytest.param(("cuda:0", True), id="nccl", marks=pytest.mark.gpu),
+]
 TAGS = ["weights", "kv_cache"]
 PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtype=np.int32))
 
 # What only the coordinator and a worker say to each other.
 _FIELDS = {
     "Start": """device threads python spill_folder model_folder dtype manifest quantization_config moe_layout
-        max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults trainer_command
+        max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults engine trainer source
+        feeds trainer_command
         trainer_directory""",
     "UpdateWeights": "version",
     "Updated": "digest",
@@ -56,7 +66,8 @@ def samples(count, prompt=(1, 2, 3)):
 
 
 class WorkerRig:
-    def __init__(self, model_folder, device="cpu", **settings):
+    def __init__(self, model_folder, device="cpu", separate=False, **settings):
+        """With `separate`, the trainer is behind a second worker on the same CPU or GPU."""
         self.folder, self.device = model_folder, device
         self.model = AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32).to(device)
         self.version = -1
@@ -67,15 +78,26 @@ class WorkerRig:
         sockets = self._sockets.name
         self._router = zmq.Context.instance().socket(zmq.ROUTER)
         self._router.linger = 0
-        self._router.bind(f"ipc://{sockets}/coordinator")
-        arguments = ["--index", "0", "--coordinator", f"ipc://{sockets}/coordinator", "--folder", sockets]
-        self.worker = psutil.Popen(
-            [PROGRAMS / "baton-worker", *arguments],
-            env=os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())},
-            stdin=subprocess.DEVNULL,
-        )
+        self._router.bind(coordinator := f"ipc://{sockets}/coordinator")
+        self.workers = [
+            psutil.Popen(
+                [
+                    PROGRAMS / "baton-worker",
+                    f"--index={index}",
+                    f"--coordinator={coordinator}",
+                    f"--folder={sockets}",
+                ],
+                env=os.environ | {"NCCL_HOSTID": f"test-{index}"},
+                stdin=subprocess.DEVNULL,
+            )
+            for index in range(2 if separate else 1)
+        ]
+        self.worker = self.workers[0]
         self._publisher = Publisher(torch.device(device), 1)
-        self._trainer = Channel(f"ipc://{sockets}/worker-0", self._publisher.serve)
+        self._trainer = Channel(
+            f"ipc://{sockets}/worker-{int(separate)}", lambda request: self._serve(request)
+        )
+        self._serve = self._publisher.serve
         self._settings = {
             "device": device,
             "threads": 2,
@@ -94,14 +116,26 @@ class WorkerRig:
             "probe": PROBE,
             "probe_tolerance": 0.06,
             "faults": [],
+            "engine": True,
+            "trainer": None if separate else 0,
+            "source": 1 if separate else None,
+            "feeds": [],
             "trainer_command": [],
             "trainer_directory": "",
         } | settings
 
     def __enter__(self):
         try:
-            assert self._router.poll(60_000)
-            self._route = self._router.recv_multipart()[0]
+            routes = {}
+            for _ in self.workers:
+                assert self._router.poll(60_000)
+                route, *hello = self._router.recv_multipart()
+                routes[decode(hello).body.index] = route
+            if 1 in routes:
+                self._route = routes[1]
+                relay = {"engine": False, "trainer": 0, "source": None, "feeds": [0]}
+                self.do(_TYPES["Start"](**self._settings | relay))
+            self._route = routes[0]
             self.do(_TYPES["Start"](**self._settings))
             assert self._trainer.call(wire.Hello("trainer", 0)) == wire.Ok()
         except BaseException:
@@ -110,8 +144,10 @@ class WorkerRig:
         return self
 
     def __exit__(self, *_):
-        self.worker.terminate()
-        self.worker.wait()
+        for worker in self.workers:
+            worker.terminate()
+            worker.resume()
+            worker.wait()
         self._trainer.close()
         self._router.close()
         self._sockets.cleanup()
@@ -150,6 +186,33 @@ class WorkerRig:
         reply = self.ask(body)
         assert not isinstance(reply, wire.Error), reply.message
         return reply
+
+    @contextmanager
+    def trainer_silent_at(self, bucket):
+        """Its answer comes late, once the block ends."""
+        late = []
+        with self._trainer_at(
+            bucket, lambda request: late.append((request.id, self._publisher.serve(request)))
+        ):
+            yield
+        self._trainer.reply(*late.pop())
+
+    def trainer_failing_at(self, bucket):
+        def fail(_):
+            raise OSError("no more")
+
+        return self._trainer_at(bucket, fail)
+
+    @contextmanager
+    def _trainer_at(self, bucket, handler):
+        usual = self._serve
+        self._serve = lambda request: (handler if getattr(request.body, "bucket", None) == bucket else usual)(
+            request
+        )
+        try:
+            yield
+        finally:
+            self._serve = usual
 
     def train(self):
         with torch.no_grad():

@@ -30,6 +30,8 @@ LifecycleSettings settings_from(const Words& words) {
        !has(words, "no_digest"), !has(words, "no_probe")},
       has(words, "asleep"),
       std::chrono::seconds(60),
+      {},
+      "trainer 0",
   };
   std::string fault = scenario::option(words, "fault", "");
   std::ranges::replace(fault, ':', ' ');
@@ -97,8 +99,8 @@ class Stage {
       (verb == "break" ? broken_ : stalling_) = parse<Action>(words[1]);
     } else if (verb == "unstall") {
       const StepId oldest = stalled_.front();
- stalled_.pop_front();
- deliver(StepEnded{oldest});
+      stalled_.pop_front();
+      deliver(StepEnded{oldest});
     } else if (verb == "wait") {
       now_ += std::chrono::seconds(std::stoi(words[1]));
       if (lifecycle_->next_tick().value_or(Instant::max()) <= now_) {

@@ -4,8 +4,9 @@ import sys
 
 from baton._channel import Channel
 from baton._engine.engine import Engine
-from baton._memory import WorkerMemory, return_free_memory
+from baton._memory import return_free_memory
 from baton._messages import Error, Hello
+from baton._native import WorkerMemory
 
 
 def main(endpoint: str, index: int) -> None:

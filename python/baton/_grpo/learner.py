@@ -36,7 +36,10 @@ class Learner:
         """Every rank must call this. Each gets the same metrics, which cover all ranks' samples."""
         if batch.logprob_convention != "scaled_logits":
             raise ValueError(f"cannot recompute log-probabilities given as '{batch.logprob_convention}'")
-        updates = cut_share(batch, self._settings["micro_batch_size"], self._settings["accumulation"])
+        vocabulary = self.model.config.get_text_config().vocab_size
+        updates = cut_share(
+            batch, self._settings["micro_batch_size"], self._settings["accumulation"], vocabulary
+        )
         counts = [sum(len(part.advantages) for part in parts) for parts in updates]
         counts = sum_over_ranks(torch.tensor(counts, dtype=torch.int64, device=self._device)).tolist()
         sums = {name: torch.zeros((), dtype=torch.float64, device=self._device) for name in _TOKEN_METRICS}

@@ -9,6 +9,10 @@ from baton import Batch
 from baton._grpo.objective import group_advantages
 from baton._grpo.ranks import max_over_ranks
 
+# What a micro-batch may hold when the job gives no size. Several FP32 copies of the logits are alive at once.
+_MOST_TOKENS = 4096
+_MOST_LOGITS = 1 << 27
+
 
 @dataclass(frozen=True)
 class MicroBatch:
@@ -21,16 +25,25 @@ class MicroBatch:
     temperature: float
 
 
-def cut_share(batch: Batch, micro_batch_size: int | None, accumulation: int | None) -> list[list[MicroBatch]]:
+def cut_share(
+    batch: Batch, micro_batch_size: int | None, accumulation: int | None, vocabulary: int
+) -> list[list[MicroBatch]]:
     """The micro-batches of each optimizer step. All ranks get as many steps, so the last may be empty."""
     advantages = group_advantages(batch.rewards, batch.groups)
-    size = micro_batch_size or max(len(batch), 1)
+    size = micro_batch_size or _affordable_size(batch, vocabulary)
     parts = [
         _micro_batch(batch, advantages, slice(start, start + size)) for start in range(0, len(batch), size)
     ]
     most_parts = int(max_over_ranks(torch.tensor(len(parts), device=batch.tokens.device)))
     per_step = accumulation or max(most_parts, 1)
     return [parts[start : start + per_step] for start in range(0, most_parts, per_step)]
+
+
+def _affordable_size(batch: Batch, vocabulary: int) -> int:
+    if not len(batch):
+        return 1
+    logits = int(batch.response_mask.sum(dim=1).max()) * vocabulary
+    return max(1, min(_MOST_TOKENS // batch.tokens.shape[1], _MOST_LOGITS // logits))
 
 
 def _micro_batch(batch: Batch, advantages: Tensor, samples: slice) -> MicroBatch:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, GenerationConfig, GradientCheckpointingLayer, PreTrainedTokenizerBase
 
 from baton._loading import ModelError, find_model, read_config, stored_shapes
 from baton._messages import Manifest
@@ -30,7 +30,9 @@ class ModelSource:
             self._config = read_config(self.folder)
             self._text_config = self._config.get_text_config()
         with self._blamed("cannot build a causal language model"):
-            self.manifest: Manifest = build_manifest(build_skeleton(str(self.folder), self._dtype))
+            skeleton = build_skeleton(str(self.folder), self._dtype)
+            self.manifest: Manifest = build_manifest(skeleton)
+        self.can_recompute = any(isinstance(part, GradientCheckpointingLayer) for part in skeleton.modules())
         self.vocabulary: int = self._text_config.vocab_size
         self.context: int | None = getattr(self._text_config, "max_position_embeddings", None)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from baton import _messages
 from baton._messages import Logprobs, Prepared, Prompt, Tokens
+from baton._task.command import check_command
 from baton._task.data import read_rows
 from baton._task.errors import bad_input
 from baton._task.model import ModelSource, check_reference, gpu_memory
@@ -25,10 +26,15 @@ class Task:
     def __init__(self, job: Mapping[str, Any]) -> None:
         """Checks the inputs from the cheapest to the dearest, which is a download of the weights."""
         self._job = job
+        check_command(job["trainer"])
         data = job["data"]
         self._rows = read_rows(Path(data["path"]), data["prompt_key"], data["label_key"])
         self._reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
         model = ModelSource(job["model"]["path"], job["model"]["dtype"], "model.path")
+        if job["trainer"].get("activation_checkpointing") and not model.can_recompute:
+            raise bad_input(
+                "trainer.activation_checkpointing", "this model does not support it; remove the key"
+            )
         self._tokenizer = model.load_tokenizer()
         self._prompts = PromptEncoder(
             tokenizer=self._tokenizer,

@@ -1,0 +1,18 @@
+#include "worker/transport/backends.hpp"
+
+namespace baton::worker {
+
+std::unique_ptr<Transport> make_transport(const std::string& device, [[maybe_unused]] memory::Region& staging,
+                                          const std::string& memory_socket) {
+  const auto ordinal = memory::cuda_ordinal(device);
+  if (!ordinal) {
+    return make_shared_memory_transport(memory_socket);
+  }
+#ifdef BATON_HAS_NCCL
+  return make_nccl_transport(*ordinal, staging);
+#else
+  throw std::runtime_error("moving weights between GPUs needs a Baton that was built with NCCL's header");
+#endif
+}
+
+}  // namespace baton::worker
