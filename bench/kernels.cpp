@@ -43,6 +43,7 @@ struct Cases {
                 std::uint64_t item_bytes = 16 * kMiB, std::uint64_t position = 0) const {
     const std::uint64_t elements = item_bytes / size_of(from);
     std::vector<Transfer> list;
+    list.reserve(bytes / item_bytes);
     for (std::uint64_t i = 0; i < bytes / item_bytes; ++i) {
       list.push_back({input + i * item_bytes, writes ? output + i * elements * size_of(to) : nullptr,
                       elements, from, to, i, position});

@@ -25,7 +25,7 @@ struct IntKernel {
 
   static constexpr std::uint32_t kHeldBytes = 64;
   static constexpr std::uint32_t kResidentBlocks = 3;
-  static constexpr std::uint32_t kGridBlocks = 24;
+  static constexpr std::uint32_t kGridBlocks = 64;
 
   static Job prepare(const IntQuantization& item) {
     const auto& [weight, scheme, packed, scales, zero_points] = item;
@@ -82,7 +82,7 @@ struct IntKernel {
 
     BATON_DEVICE void write_element(std::uint64_t index, float value) const {
       const std::uint64_t column = index % job_.columns;
-      const std::uint64_t words_per_row = ceil_div<std::uint64_t>(job_.columns * job_.bits, 32);
+      const auto words_per_row = ceil_div<std::uint64_t>(job_.columns * job_.bits, 32);
       const std::uint64_t bit = column * job_.bits;
       put_field(job_.packed, index / job_.columns * words_per_row + bit / 32, bit % 32,
                 column + 1 == job_.columns, field_of<false>(value, job_.bits));

@@ -142,7 +142,7 @@ struct RelayoutKernel {
   static BATON_DEVICE void transpose(const Job& job, std::uint64_t band, std::uint64_t across,
                                      std::uint32_t thread) {
     constexpr std::uint32_t kSide = kVectorBytes / sizeof(Element);
-    const std::uint64_t row = (band * kSquaresPerSide + thread / 128 * 8 + thread % 8) * kSide;
+    const std::uint64_t row = (band * kSquaresPerSide + thread / 128 * std::uint64_t{8} + thread % 8) * kSide;
     const std::uint64_t column = (across * kSquaresPerSide + thread % 128 / 8) * kSide;
     if (row >= job.rows || column >= job.columns) {
       return;

@@ -48,7 +48,7 @@ struct Maxima {
 #ifdef __CUDA_ARCH__
       return std::is_signed_v<T> ? __vmaxs2(a, b) : __vmaxu2(a, b);
 #else
-      const std::uint32_t low = larger<T>(a << 16, b << 16);
+      const auto low = static_cast<std::uint32_t>(larger<T>(a << 16, b << 16));
       return (larger<T>(a, b) & 0xFFFF0000) | low >> 16;
 #endif
     }

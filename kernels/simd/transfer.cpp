@@ -17,7 +17,6 @@ namespace {
 
 // One core keeps more reads in flight when its prefetcher follows several streams.
 constexpr std::size_t kReadStreams = 4;
-constexpr std::size_t kCopyStreams = 2;
 // A converted chunk waits in the first-level cache for its digest and its copy.
 constexpr std::size_t kChunkElements = 2048;
 
@@ -134,6 +133,8 @@ Digest digest(const Run& run) {
 /// are less than a block apart, so memory is read once.
 template <Reuse kReuse>
 Digest copy_and_digest(const Run& run, std::byte* destination) {
+  // Two streams of streaming stores are several times slower when the buffers' page offsets are close.
+  constexpr std::size_t kCopyStreams = kReuse == Reuse::soon ? 2 : 1;
   const std::size_t digest_head = std::min(run.bytes, -run.position % kDigestBlockBytes);
   const std::size_t copy_head = std::min(run.bytes, bytes_to_line(destination));
   const std::size_t blocks =

@@ -103,6 +103,7 @@ TEST_P(Transfers, ItemsThatSpanManyTasksMatchTheReference) {
 
 TEST_P(Transfers, FifteenThousandSmallItemsMatchTheReference) {
   std::vector<Case> cases;
+  cases.reserve(15'000);
   for (std::uint64_t i = 0; i < 15'000; ++i) {
     cases.push_back({DType::bfloat16, DType::bfloat16, i % 97, i});
   }
