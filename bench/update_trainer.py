@@ -1,4 +1,4 @@
-"""The trainer of the update benchmark. Each round times Baton, the peer and the floor, one after another."""
+"""The trainer of the update benchmark. Each round times the peer, the floor and Baton, one after another."""
 
 import json
 import os
@@ -35,8 +35,10 @@ def main() -> None:
         for batch in job:
             for tensor in tensors:
                 tensor.view(-1)[-1] = batch.step / 64
-            rounds.append([seconds(action) for action in (job.publish, peer.update, floor.copy)])
+            # Publishing comes last, as the engine starts to generate when it returns.
+            theirs, plain = seconds(peer.update), seconds(floor.copy)
             peer.check()
+            rounds.append((seconds(job.publish), theirs, plain))
             if batch.step == job.config["schedule"]["steps"]:
                 break
         # The first round pays for everyone's first touch of memory.
