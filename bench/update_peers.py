@@ -47,7 +47,8 @@ def _receive(pipe: Connection, sizes: list[int], device: torch.device, persisten
             pipe.send([tensor[-1].item() for tensor in tensors])
             continue
         first, last, bucket = request
-        parts = (persistent if bucket is None else bucket).split(sizes[first:last])
+        bucket = persistent if persistent is not None else bucket
+        parts = bucket.split(sizes[first:last])
         for tensor, part in zip(tensors[first:last], parts, strict=True):
             tensor.copy_(part)
         _settle(tensors[0])

@@ -51,7 +51,8 @@ class Channel:
         self._awaited: dict[int, Message | None] = {}
         self._serving: set[int] = set()
         self._replies: OrderedDict[int, list[bytes]] = OrderedDict()
-        self._socket = zmq.Context.instance().socket(zmq.DEALER)
+        context: zmq.SyncContext = zmq.Context.instance()
+        self._socket = context.socket(zmq.DEALER)
         self._socket.linger = _LINGER_MS
         self._socket.connect(endpoint)
 

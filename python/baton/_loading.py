@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import torch
@@ -119,8 +120,7 @@ def _read_header(file: Path) -> dict[str, tuple[str, list[int]]]:
 
 
 def _pretrained(folder: Path, config: PreTrainedConfig, dtype: torch.dtype) -> PreTrainedModel:
-    model: PreTrainedModel
-    model, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder,
         config=config,
         dtype=dtype,
@@ -130,6 +130,8 @@ def _pretrained(folder: Path, config: PreTrainedConfig, dtype: torch.dtype) -> P
         ignore_mismatched_sizes=True,
         output_loading_info=True,
     )
+    model: PreTrainedModel = loaded[0]
+    report = loaded[1]
     faults = [f"{name} is missing" for name in sorted(report["missing_keys"])]
     faults += [
         f"{name} is {list(stored)} instead of {list(expected)}"

@@ -63,7 +63,7 @@ class Trainer:
         if self.ranks > 1:
             dist.init_process_group(
                 "nccl" if self.device.type == "cuda" else "gloo",
-                store=dist.FileStore(self._welcome.rendezvous, self.ranks),
+                init_method=f"file://{self._welcome.rendezvous}",
                 rank=self.rank,
                 world_size=self.ranks,
                 timeout=timedelta(seconds=self.config["trainer"]["timeout"]),
