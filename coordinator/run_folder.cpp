@@ -17,7 +17,7 @@ using protocol::name_of;
 
 constexpr const char* kMetrics = "metrics.jsonl";
 
-const fs::path& created(const fs::path& folder) {
+fs::path created(const fs::path& folder) {
   fs::create_directories(folder);
   return folder;
 }

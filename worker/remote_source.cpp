@@ -28,7 +28,7 @@ void RemoteSource::call(Message request, OnReply on_reply) {
   } else if (open_) {
     ask(std::move(request), std::move(on_reply));
   } else {
-    open_then_call(std::move(request), std::move(on_reply));
+    open_then_call(std::move(request), on_reply);
   }
 }
 
@@ -38,7 +38,7 @@ void RemoteSource::reset() {
   lane_.reset();
 }
 
-void RemoteSource::open_then_call(Message request, OnReply on_reply) {
+void RemoteSource::open_then_call(Message request, const OnReply& on_reply) {
   const auto opened = [this, resets = resets_, request = std::move(request), on_reply](Message reply) {
     if (resets == resets_ && std::holds_alternative<Ok>(reply)) {
       open_ = true;

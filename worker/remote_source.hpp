@@ -17,7 +17,7 @@ class RemoteSource final : public WeightSource {
   void reset() override;
 
  private:
-  void open_then_call(protocol::Message request, OnReply on_reply);
+  void open_then_call(protocol::Message request, const OnReply& on_reply);
   /// Replies when both ends have done their halves, or as soon as one has failed.
   void on_both_ends(protocol::Message theirs, Lane::Work ours, OnReply on_reply);
   void ask(protocol::Message request, OnReply on_reply);

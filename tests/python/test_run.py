@@ -1,6 +1,8 @@
 """Whole jobs that succeed."""
 
+import json
 import os
+import shutil
 from statistics import mean
 
 import pytest
@@ -61,12 +63,20 @@ def test_an_empty_or_unknown_config_skips_finalize_and_generation_continues(tmp_
     assert job.metric("step") == [1, 2]
 
 
-def test_four_devices_with_two_prompts_all_commit_and_train_as_one_device_does(tmp_path):
+def test_four_devices_with_two_experts_and_two_prompts_all_commit_and_train_as_one_does(tmp_path):
+    model = shutil.copytree(ROOT / "configs/quickstart/model", tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"num_experts": 2}))
+
     def weights(devices):
         (folder := tmp_path / str(devices)).mkdir()
         overrides = "schedule.steps=2", "rollout.prompts=2", "trainer={optimizer: sgd, learning_rate: 0.01}"
         job = Job(
-            folder, f"cluster.devices={devices}", "model.dtype=float32", "engine={}", *overrides
+            folder,
+            f"cluster.devices={devices}",
+            f"model={{path: {model}, dtype: float32}}",
+            "engine={}",
+            *overrides,
         ).finish()
         for worker in range(devices):
             assert job.phases(2, worker)[-1] == "continue_generation"

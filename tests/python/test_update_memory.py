@@ -40,8 +40,25 @@ def test_sleep_returns_the_arena_to_the_system(tmp_path, device):
         for keep in True, False:
             awake = memory_in_use(device)
             rig.do(wire.Sleep(rig.version, TAGS, keep_weights=keep))
-            assert awake - memory_in_use(device) >= 0.95 * arena
+            returned = awake - memory_in_use(device)
+            print(f"sleep returned {returned / arena:.1%} of an arena of {arena} bytes")
+            assert returned >= 0.95 * arena
             rig.do(wire.WakeUp(rig.version, TAGS))
+
+
+@pytest.mark.gpu
+def test_running_out_of_memory_at_wake_says_how_much_is_free_and_keeps_the_gate_shut(tmp_path):
+    with WorkerRig(save_tiny_model(tmp_path, "llama", vocab_size=500_000), "cuda:0", probe=None) as rig:
+        assert rig.update() is None
+        rig.do(wire.Sleep(1, TAGS))
+        hog = torch.empty(torch.cuda.mem_get_info()[0] - (64 << 20), dtype=torch.uint8, device="cuda")
+        error = rig.ask(wire.WakeUp(1, ["weights"]))
+        del hog
+        torch.cuda.empty_cache()
+        assert "failed in phase wake" in error.message
+        assert "MiB are free: out of memory" in error.message
+        rig.assert_gate_is_shut("phase wake")
+        assert rig.update(sleep=True) is None
 
 
 def test_addresses_and_descriptors_stay_the_same_over_twenty_updates_and_sleeps(tmp_path):

@@ -10,7 +10,7 @@
 namespace baton::weights {
 
 /// A tied embedding, an FP32 bias, an empty tensor, and one layer of fused experts.
-inline Manifest tiny_manifest(int experts = 2, int hidden = 128, int width = 128) {
+inline std::string tiny_manifest_json(int experts, int hidden, int width) {
   std::vector<std::string> w13;
   std::vector<std::string> w2;
   for (int expert = 0; expert < experts; ++expert) {
@@ -20,7 +20,7 @@ inline Manifest tiny_manifest(int experts = 2, int hidden = 128, int width = 128
     }
     w2.push_back(fmt::format(R"({{"name": "experts.{}.down", "shape": [{}, {}]}})", expert, hidden, width));
   }
-  return Manifest::parse(fmt::format(
+  return fmt::format(
       R"({{"parameters": [
         {{"name": "embed", "dtype": "bfloat16", "shape": [16, {1}], "role": "plain", "aliases": ["head"],
           "tensors": [{{"name": "embed", "shape": [16, {1}]}}]}},
@@ -32,7 +32,11 @@ inline Manifest tiny_manifest(int experts = 2, int hidden = 128, int width = 128
           "tensors": [{4}]}},
         {{"name": "w2", "dtype": "bfloat16", "shape": [{0}, {1}, {2}], "role": "w2", "aliases": [],
           "tensors": [{5}]}}]}})",
-      experts, hidden, width, 2 * width, fmt::join(w13, ","), fmt::join(w2, ",")));
+      experts, hidden, width, 2 * width, fmt::join(w13, ","), fmt::join(w2, ","));
+}
+
+inline Manifest tiny_manifest(int experts = 2, int hidden = 128) {
+  return Manifest::parse(tiny_manifest_json(experts, hidden, 128));
 }
 
 /// An FP32 trainer's view of the model.
