@@ -3,6 +3,7 @@
 #include <cctype>
 #include <cstdlib>
 
+#include "coordinator/job/advice.hpp"
 #include "coordinator/job/problems.hpp"
 #include "coordinator/job/scalars.hpp"
 
@@ -53,9 +54,23 @@ std::string relative_to(const Source& source) {
                             : "A path in a job file is relative to that file";
 }
 
+std::optional<std::string> similar_neighbour(const fs::path& path) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (const auto& entry : fs::directory_iterator(path.parent_path(), unreadable)) {
+    names.push_back(entry.path().filename());
+  }
+  const auto found =
+      nearest(path.filename().native(), std::vector<std::string_view>(names.begin(), names.end()));
+  return found ? std::optional<std::string>(*found) : std::nullopt;
+}
+
 fs::path existing(const std::string& text, const Source& source, Type type) {
   fs::path path = locate(text, source);
   if (!fs::exists(path)) {
+    if (const auto meant = similar_neighbour(path)) {
+      throw Refusal("{} does not exist. Did you mean {}?", quote(path.native()), quote(*meant));
+    }
     throw Refusal("{} does not exist. {}", quote(path.native()),
                   fs::path(text).is_absolute() ? "Check its spelling" : relative_to(source));
   }

@@ -28,7 +28,7 @@ def test_check_prints_the_resolved_job_and_writes_nothing(tmp_path):
         ("prompt_key: prompt", "prompt_key: question", "prompt"),
         ("learning_rate: 3e-4\n  beta1: 0.5", "command: [python, lop.py]", "there is no lop.py"),
         pytest.param("learning_rate: 3e-4\n  beta1: 0.5", "command: [pyhton]", "not a program", marks=full),
-        pytest.param("prompts.jsonl", "prompt.jsonl", "prompts.jsonl", marks=full),
+        ("prompts.jsonl", "prompt.jsonl", "prompts.jsonl"),
     ],
 )
 def test_a_fault_in_the_file_gives_its_line_and_advice_before_anything_runs(tmp_path, right, wrong, advice):

@@ -49,9 +49,9 @@ def test_publish_raises_with_the_worker_and_phase_and_catching_it_does_not_save_
         """,
     )
     hang = "faults=[{at: finalize, worker: 1, version: 0, action: hang}]"
-    job = Job(tmp_path, trainer, hang, "cluster.devices=2", "update.timeout=5s").finish(1)
+    job = Job(tmp_path, trainer, hang, "cluster.devices=2", "update.timeout=9s").finish(1)
     for rank in 0, 1:
-        assert f"rank {rank} caught: worker 1 failed in phase finalize of version 0: waited 5s" in job.stdout
+        assert f"rank {rank} caught: worker 1 failed in phase finalize of version 0: waited 9s" in job.stdout
 
 
 def test_a_state_dict_kept_across_an_offload_is_never_published_as_new(tmp_path):
@@ -105,11 +105,11 @@ def test_a_killed_process_is_named(tmp_path, victim, name):
 
 
 def test_a_frozen_worker_is_named_with_its_phase(tmp_path):
-    job = Job(tmp_path, "update.timeout=3s", "rollout.timeout=5s", "trainer.timeout=60s")
+    job = Job(tmp_path, "update.timeout=8s", "rollout.timeout=10s", "trainer.timeout=60s")
     job.await_step()
     job.process_running("baton-worker").suspend()
     error = job.finish(1).stderr.splitlines()[-1]
-    assert "waited 5s" in error
+    assert "waited 10s" in error
     assert "for worker 0 in phase" in error
 
 
