@@ -24,13 +24,13 @@ std::optional<int> cuda_ordinal(std::string_view device) {
   }
   constexpr std::string_view prefix = "cuda:";
   if (device.starts_with(prefix)) {
-    int ordinal = 0;
+    std::uint16_t ordinal = 0;
     const auto [end, error] = std::from_chars(device.begin() + prefix.size(), device.end(), ordinal);
-    if (error == std::errc{} && end == device.end() && ordinal >= 0) {
+    if (error == std::errc{} && end == device.end()) {
       return ordinal;
     }
   }
-  throw std::invalid_argument(fmt::format("the device '{}' is neither cpu nor cuda:N", device));
+  throw std::invalid_argument(fmt::format("device must be cpu or cuda:N, not '{}'", device));
 }
 
 std::unique_ptr<Region> reserve_region(std::string_view device, std::size_t size) {

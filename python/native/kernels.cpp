@@ -7,12 +7,12 @@
 #include <nanobind/stl/tuple.h>
 
 #include <algorithm>
-#include <charconv>
 #include <mutex>
 #include <stdexcept>
 #include <vector>
 
 #include "kernels/kernels.hpp"
+#include "memory/region.hpp"
 #include "python/native/bindings.hpp"
 
 namespace baton::python {
@@ -57,19 +57,8 @@ std::byte* output(const nb::callable& allocate, const char* name, Extent extent,
 }
 
 std::unique_ptr<Kernels> make_kernels(const std::string& device, unsigned threads) {
-  if (device == "cpu") {
-    return make_simd_kernels(threads);
-  }
-  constexpr std::string_view kPrefix = "cuda:";
-  if (device.starts_with(kPrefix)) {
-    std::uint16_t index = 0;
-    const char* end = device.data() + device.size();
-    const auto [stop, error] = std::from_chars(device.data() + kPrefix.size(), end, index);
-    if (error == std::errc() && stop == end) {
-      return make_cuda_kernels(index);
-    }
-  }
-  throw std::invalid_argument(fmt::format("device must be cpu or cuda:N, not '{}'", device));
+  const auto ordinal = memory::cuda_ordinal(device);
+  return ordinal ? make_cuda_kernels(*ordinal) : make_simd_kernels(threads);
 }
 
 /// Takes raw addresses, so the Python caller answers for their sizes and lifetimes.
