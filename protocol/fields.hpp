@@ -21,23 +21,28 @@ BOOST_DESCRIBE_STRUCT(LogprobValues, (), (values))
 BOOST_DESCRIBE_STRUCT(Prepare, (), (job))
 BOOST_DESCRIBE_STRUCT(Prepared, (),
                       (model_folder, manifest, quantization_config, rows, longest_prompt, stop_tokens,
-                       kv_bytes_per_token, probe, gpu_memory))
+                       kv_bytes_per_token, probe, gpu_memory, train_folder))
+BOOST_DESCRIBE_STRUCT(Describe, (), (job))
+BOOST_DESCRIBE_STRUCT(Described, (), (manifest, quantization_config, kv_bytes_per_token, gpu_memory))
 BOOST_DESCRIBE_STRUCT(TakePrompts, (), (position, count))
 BOOST_DESCRIBE_STRUCT(Prompt, (), (row, tokens))
 BOOST_DESCRIBE_STRUCT(Prompts, (), (prompts))
 BOOST_DESCRIBE_STRUCT(Score, (), (samples))
 BOOST_DESCRIBE_STRUCT(Scores, (), (rewards))
+BOOST_DESCRIBE_STRUCT(EngineRank, (), (rank, parallel, rendezvous))
 BOOST_DESCRIBE_STRUCT(Start, (),
                       (device, threads, python, spill_folder, model_folder, dtype, manifest,
                        quantization_config, moe_layout, max_batch, asleep, bucket_bytes, timeout_s, digest,
                        probe, probe_tolerance, faults, engine, trainer, source, feeds, trainer_command,
-                       trainer_directory))
+                       trainer_directory, engine_rank, other_sources))
 BOOST_DESCRIBE_STRUCT(LoadModel, (),
-                      (model_folder, dtype, device, moe_layout, max_batch, manifest, offsets, memory_socket))
+                      (model_folder, dtype, device, moe_layout, max_batch, manifest, offsets, memory_socket,
+                       shard, rendezvous, timeout_s))
 BOOST_DESCRIBE_STRUCT(PauseGeneration, (), (version, abort))
 BOOST_DESCRIBE_STRUCT(Flush, (), ())
 BOOST_DESCRIBE_STRUCT(UpdateWeights, (), (version))
-BOOST_DESCRIBE_STRUCT(Updated, (), (digest))
+BOOST_DESCRIBE_STRUCT(Traffic, (), (read, experts_read, expert_payload_written, expert_scales_written))
+BOOST_DESCRIBE_STRUCT(Updated, (), (digest, traffic))
 BOOST_DESCRIBE_STRUCT(ContinueGeneration, (), (version))
 BOOST_DESCRIBE_STRUCT(Sleep, (), (version, tags, keep_weights))
 BOOST_DESCRIBE_STRUCT(WakeUp, (), (version, tags))
@@ -47,18 +52,23 @@ BOOST_DESCRIBE_STRUCT(PhaseStarted, (), (version, phase))
 BOOST_DESCRIBE_STRUCT(PhaseEnded, (), (version, phase, status, seconds))
 BOOST_DESCRIBE_STRUCT(FaultFired, (), (fault))
 BOOST_DESCRIBE_STRUCT(ProcessExited, (), (role, clean, how))
-BOOST_DESCRIBE_STRUCT(Welcome, (), (job, ranks, device, version, model_folder, manifest, probe, rendezvous))
+BOOST_DESCRIBE_STRUCT(Welcome, (),
+                      (job, ranks, device, version, model_folder, manifest, probe, rendezvous, served_folder,
+                       quantization_config))
 BOOST_DESCRIBE_STRUCT(NextBatch, (), ())
 BOOST_DESCRIBE_STRUCT(Group, (), (samples, rewards))
 BOOST_DESCRIBE_STRUCT(Batch, (), (step, groups, temperature, logprob_convention))
 BOOST_DESCRIBE_STRUCT(Finished, (), (output_folder))
-BOOST_DESCRIBE_STRUCT(Publish, (), (version, metrics))
+BOOST_DESCRIBE_STRUCT(Fingerprint, (), (tensors, values))
+BOOST_DESCRIBE_STRUCT(Publish, (), (version, metrics, fingerprints))
 BOOST_DESCRIBE_STRUCT(Leave, (), ())
 BOOST_DESCRIBE_STRUCT(OfferWeights, (), (version, memory_socket, known_revision))
-BOOST_DESCRIBE_STRUCT(OfferedTensor, (), (name, dtype, shape, same_as))
+BOOST_DESCRIBE_STRUCT(Part, (), (offsets, shape))
+BOOST_DESCRIBE_STRUCT(OfferedTensor, (), (name, dtype, shape, same_as, part))
 BOOST_DESCRIBE_STRUCT(Offer, (), (revision, tensors, probe))
 BOOST_DESCRIBE_STRUCT(Fill, (), (version, bucket, pieces, digest))
 BOOST_DESCRIBE_STRUCT(Filled, (), (digests))
 BOOST_DESCRIBE_STRUCT(OpenTransport, (), (ticket))
+BOOST_DESCRIBE_STRUCT(FillScales, (), (fill))
 
 }  // namespace baton::protocol

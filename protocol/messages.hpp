@@ -89,6 +89,17 @@ struct Prepared {
   std::uint64_t kv_bytes_per_token;
   Logprobs probe;
   std::vector<std::uint64_t> gpu_memory;
+  /// Of model.train_path.
+  std::optional<std::string> train_folder;
+};
+struct Describe {
+  Json job;
+};
+struct Described {
+  Json manifest;
+  Json quantization_config;
+  std::uint64_t kv_bytes_per_token;
+  std::vector<std::uint64_t> gpu_memory;
 };
 struct TakePrompts {
   std::uint64_t position;
@@ -110,6 +121,14 @@ struct Scores {
 
 // The worker and its engine
 
+/// A worker's place in an engine of several ranks, whose workers have consecutive indices.
+struct EngineRank {
+  int rank;
+  /// The job's engine.parallel, with every size filled in.
+  Json parallel;
+  /// A path for a file store, which only this engine's ranks share.
+  std::string rendezvous;
+};
 struct Start {
   std::string device;
   int threads;
@@ -133,11 +152,14 @@ struct Start {
   std::optional<int> trainer;
   /// The worker that an engine's weights come from, if the trainer is on another device.
   std::optional<int> source;
-  /// The workers whose source this one is.
+  /// The workers that may ask this one for its trainer's weights or its engine's scales.
   std::vector<int> feeds;
   /// Empty if something else starts the trainer.
   std::vector<std::string> trainer_command;
   std::string trainer_directory;
+  std::optional<EngineRank> engine_rank;
+  /// The other workers with a trainer rank, which an engine asks for what its first source lacks.
+  std::optional<std::vector<int>> other_sources;
 };
 struct LoadModel {
   std::string model_folder;
@@ -148,6 +170,9 @@ struct LoadModel {
   Json manifest;
   std::vector<std::uint64_t> offsets;
   std::string memory_socket;
+  std::optional<Json> shard;
+  std::optional<std::string> rendezvous;
+  std::optional<double> timeout_s;
 };
 struct PauseGeneration {
   Version version;
@@ -157,8 +182,17 @@ struct Flush {};
 struct UpdateWeights {
   Version version;
 };
+/// The bytes of one copy, counted as they were read and written. Experts are the routed ones.
+struct Traffic {
+  std::uint64_t read;
+  std::uint64_t experts_read;
+  std::uint64_t expert_payload_written;
+  /// With zero points and shapes.
+  std::uint64_t expert_scales_written;
+};
 struct Updated {
   std::optional<std::uint64_t> digest;
+  std::optional<Traffic> traffic;
 };
 struct ContinueGeneration {
   Version version;
@@ -212,6 +246,9 @@ struct Welcome {
   Json manifest;
   std::optional<Logprobs> probe;
   std::string rendezvous;
+  /// Of model.path, where model.train_path has taken its place in `model_folder`.
+  std::optional<std::string> served_folder;
+  std::optional<Json> quantization_config;
 };
 struct NextBatch {};
 struct Group {
@@ -228,9 +265,15 @@ struct Finished {
   std::string output_folder;
 };
 using Metrics = std::map<std::string, std::optional<double>>;
+/// Ranks that agree on `tensors`, a hash of names and parts, must agree on `values`, their digest.
+struct Fingerprint {
+  std::uint64_t tensors;
+  std::uint64_t values;
+};
 struct Publish {
   Version version;
   Metrics metrics;
+  std::optional<std::vector<Fingerprint>> fingerprints;
 };
 struct Leave {};
 struct OfferWeights {
@@ -238,11 +281,16 @@ struct OfferWeights {
   std::string memory_socket;
   std::optional<std::uint64_t> known_revision;
 };
+struct Part {
+  std::vector<std::uint64_t> offsets;
+  std::vector<std::uint64_t> shape;
+};
 struct OfferedTensor {
   std::string name;
   std::string dtype;
   std::vector<std::uint64_t> shape;
   std::optional<std::uint64_t> same_as;
+  std::optional<Part> part;
 };
 struct Offer {
   std::uint64_t revision;
@@ -264,11 +312,16 @@ struct Filled {
 struct OpenTransport {
   std::string ticket;
 };
+/// As Fill, from the arrays of scales that all ranks of an engine hold.
+struct FillScales {
+  Fill fill;
+};
 
-using Message = std::variant<Ok, Error, Hello, Generate, Samples, Logprobs, LogprobValues, Prepare, Prepared,
-                             TakePrompts, Prompts, Score, Scores, Start, LoadModel, PauseGeneration, Flush,
-                             UpdateWeights, Updated, ContinueGeneration, Sleep, WakeUp, Status, WorkerStatus,
-                             PhaseStarted, PhaseEnded, FaultFired, ProcessExited, Welcome, NextBatch, Batch,
-                             Finished, Publish, Leave, OfferWeights, Offer, Fill, Filled, OpenTransport>;
+using Message =
+    std::variant<Ok, Error, Hello, Generate, Samples, Logprobs, LogprobValues, Prepare, Prepared, TakePrompts,
+                 Prompts, Score, Scores, Start, LoadModel, PauseGeneration, Flush, UpdateWeights, Updated,
+                 ContinueGeneration, Sleep, WakeUp, Status, WorkerStatus, PhaseStarted, PhaseEnded,
+                 FaultFired, ProcessExited, Welcome, NextBatch, Batch, Finished, Publish, Leave, OfferWeights,
+                 Offer, Fill, Filled, OpenTransport, FillScales, Describe, Described>;
 
 }  // namespace baton::protocol

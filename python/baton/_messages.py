@@ -43,8 +43,29 @@ class TensorSpec(Struct):
     shape: list[int]
 
 
+class IntScheme(Struct, tag="int", tag_field="kind"):
+    """The pack-quantized format of compressed-tensors. Without a group size, a row has one scale."""
+
+    bits: int
+    group_size: int | None
+    symmetric: bool
+
+
+class Fp8Scheme(Struct, tag="fp8", tag_field="kind"):
+    """Without a block, a tensor has one scale."""
+
+    block: tuple[int, int] | None
+    ue8m0: bool
+
+
+Scheme = IntScheme | Fp8Scheme
+
+
 class ParameterSpec(Struct):
-    """One storage of the model in memory. Its tensors tile it in order."""
+    """One storage of the model in memory, unquantized. Its tensors tile it in order.
+
+    With a `scheme`, its tensors are matrices of one shape, named `*.weight`, and each is quantized alone.
+    """
 
     name: str
     dtype: str
@@ -52,10 +73,20 @@ class ParameterSpec(Struct):
     role: Literal["plain", "w13", "w2"]
     aliases: list[str]
     tensors: list[TensorSpec]
+    scheme: Scheme | None = None
+
+
+class Architecture(Struct):
+    """What cutting a model needs to know beside its shapes. A count that does not apply is 0."""
+
+    attention_heads: int
+    kv_heads: int
+    moe_layers: list[int]
 
 
 class Manifest(Struct):
     parameters: list[ParameterSpec]
+    architecture: Architecture | None = None
 
 
 class Logprobs(Message):
@@ -120,6 +151,18 @@ class Prepared(Message):
     kv_bytes_per_token: int
     probe: Logprobs
     gpu_memory: list[int]
+    train_folder: str | None = None
+
+
+class Describe(Message):
+    job: dict[str, Any]
+
+
+class Described(Message):
+    manifest: Manifest
+    quantization_config: dict[str, Any] | None
+    kv_bytes_per_token: int
+    gpu_memory: list[int]
 
 
 class TakePrompts(Message):
@@ -147,7 +190,67 @@ class Scores(Message):
 # The engine
 
 
+class Parallel(Struct):
+    """With a size S, rank r holds piece r mod S, and its group is the ranks with the same r div S."""
+
+    ranks: int
+    tp: int
+    ep: int
+    mlp_tp: int
+    o_proj_tp: int
+    lm_head_tp: int
+    embedding_tp: int
+    expert_placement: Literal["linear", "round_robin"]
+
+
+class Cut(Struct):
+    """The output (rows) or input (columns) features that a rank holds. They may be none.
+
+    Of fused experts it holds them of every expert, and in `w13` of the gate and of the up projection alike.
+    """
+
+    group: Literal["tp", "mlp_tp", "o_proj_tp", "lm_head_tp", "embedding_tp"]
+    axis: Literal["rows", "columns"]
+    start: int
+    size: int
+
+
+class StoredArray(Struct):
+    offset: int
+    dtype: str
+    shape: list[int]
+
+
+class HeldParameter(Struct):
+    """A rank's part of a parameter. `shape` is that part's, unquantized.
+
+    `arrays` has the key "weight" alone, or with a scheme the keys of `baton.kernels`' result. Then each array
+    stacks the parameter's tensors on a first axis: the payload those of the rank's experts, and the others
+    those of all experts. Once finalized, each matrix of `weight_packed` lies transposed.
+    """
+
+    name: str
+    aliases: list[str]
+    dtype: str
+    shape: list[int]
+    role: Literal["plain", "w13", "w2"]
+    scheme: Scheme | None
+    cut: Cut | None
+    arrays: dict[str, StoredArray]
+
+
+class Shard(Struct):
+    """One rank's part of an engine. `experts` ascend, and are the same in each MoE layer."""
+
+    rank: int
+    parallel: Parallel
+    experts: list[int]
+    parameters: list[HeldParameter]
+
+
 class LoadModel(Message):
+    """Without a `shard`, the engine is one unquantized rank, with parameter i at `offsets[i]`."""
+
     model_folder: str
     dtype: str
     device: str
@@ -156,6 +259,9 @@ class LoadModel(Message):
     manifest: Manifest
     offsets: list[int]
     memory_socket: str
+    shard: Shard | None = None
+    rendezvous: str | None = None
+    timeout_s: float | None = None
 
 
 class PauseGeneration(Message):
@@ -194,6 +300,8 @@ class Welcome(Message):
     manifest: Manifest
     probe: Logprobs | None
     rendezvous: str
+    served_folder: str | None = None
+    quantization_config: dict[str, Any] | None = None
 
 
 class NextBatch(Message):
@@ -216,9 +324,17 @@ class Finished(Message):
     output_folder: str
 
 
+class Fingerprint(Struct):
+    """Ranks that agree on `tensors`, a hash of names and parts, must agree on `values`, their digest."""
+
+    tensors: int
+    values: int
+
+
 class Publish(Message):
     version: int
     metrics: dict[str, float | None] = field(default_factory=dict)
+    fingerprints: list[Fingerprint] | None = None
 
 
 class Leave(Message):
@@ -231,11 +347,21 @@ class OfferWeights(Message):
     known_revision: int | None = None
 
 
+class Part(Struct):
+    """A box within a tensor, which lies row-major in memory of its own."""
+
+    offsets: list[int]
+    shape: list[int]
+
+
 class OfferedTensor(Struct):
+    """`shape` is the whole tensor's, also where the rank holds only a `part`."""
+
     name: str
     dtype: str
     shape: list[int]
     same_as: int | None = None
+    part: Part | None = None
 
 
 class Offer(Message):

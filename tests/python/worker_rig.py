@@ -41,7 +41,7 @@ _FIELDS = {
         feeds trainer_command
         trainer_directory""",
     "UpdateWeights": "version",
-    "Updated": "digest",
+    "Updated": "digest traffic",
     "PhaseStarted": "version phase",
     "PhaseEnded": "version phase status seconds",
     "FaultFired": "fault",
