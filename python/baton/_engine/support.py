@@ -1,0 +1,35 @@
+"""Which model families the torch engine can run cut across ranks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+_SIZES = ("tp", "ep", "mlp_tp", "o_proj_tp", "lm_head_tp", "embedding_tp")
+
+# Cuts go by parameter name, and a name does not tell what a family does between two projections.
+# The tests compare each of these with its uncut self.
+SPLITTABLE_FAMILIES = (
+    "deepseek_v2",
+    "deepseek_v3",
+    "glm4_moe",
+    "llama",
+    "mistral",
+    "mixtral",
+    "qwen2",
+    "qwen2_moe",
+    "qwen3",
+    "qwen3_moe",
+)
+
+
+def parallel_obstacle(model: str | PreTrainedConfig, parallel: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The key within `engine.parallel` that cannot be honoured for a model type or config, and why."""
+    family = model if isinstance(model, str) else model.get_text_config(decoder=True).model_type
+    key = next((key for key in _SIZES if parallel.get(key, 1) > 1), None)
+    if key is None or family in SPLITTABLE_FAMILIES:
+        return None
+    return key, (
+        f"is {parallel[key]}, but the torch engine cannot cut a model of type '{family}'. "
+        f"It can cut {', '.join(SPLITTABLE_FAMILIES)}"
+    )
