@@ -1,20 +1,33 @@
 """The trainer's side of the copy phase."""
 
+import hashlib
 from collections.abc import Mapping
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from baton import _native
 from baton._channel import Request, RequestError, unexpected
-from baton._messages import Fill, Filled, Floats, Message, Offer, OfferedTensor, OfferWeights
+from baton._messages import (
+    Fill,
+    Filled,
+    Fingerprint,
+    Floats,
+    Message,
+    Offer,
+    OfferedTensor,
+    OfferWeights,
+    Part,
+)
+from baton._model.parts import LocalPart, local_part
 
-_Description = tuple[str, torch.dtype, torch.Size, int | None]
+__all__ = ["LocalPart", "Publisher"]
 
 
 class Publisher:
-    """Serves the worker's requests for the tensors that `hold` was last given."""
+    """Serves requests for the tensors that `hold` was last given. They may come in any order."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         self._device = device
@@ -25,27 +38,40 @@ class Publisher:
         self._tensors: list[Tensor] = []
         self._addresses = np.empty(0, np.uint64)
         self._sizes = np.empty(0, np.uint64)
-        self._description: list[_Description] = []
+        self._description: list[OfferedTensor] = []
         self._revision = 0
 
-    def hold(self, version: int, tensors: Mapping[str, Tensor], probe: Floats | None) -> None:
-        self._tensors = [_plain(name, tensor, self._device) for name, tensor in tensors.items()]
-        places = [(tensor.data_ptr(), tensor.nbytes, tensor.dtype) for tensor in self._tensors]
+    def hold(self, version: int, tensors: Mapping[str, Tensor | LocalPart], probe: Floats | None) -> None:
+        held, description = [], []
         first_at: dict[object, int] = {}
-        description: list[_Description] = []
-        for index, (name, tensor, place) in enumerate(zip(tensors, self._tensors, places, strict=True)):
-            first = first_at.setdefault(place, index)
-            description.append((name, tensor.dtype, tensor.shape, first if first != index else None))
+        for index, (name, tensor) in enumerate(tensors.items()):
+            values, offered = _describe(name, tensor)
+            values = _plain(name, values, self._device)
+            # Empty tensors share an address without being tied.
+            if values.numel() > 0:
+                box = offered.part and (*offered.part.offsets, *offered.part.shape, *offered.shape)
+                first = first_at.setdefault((values.data_ptr(), values.nbytes, values.dtype, box), index)
+                offered.same_as = first if first != index else None
+            held.append(values)
+            description.append(offered)
         if description != self._description:
             self._description = description
             self._revision += 1
-        self._addresses = np.array([place[0] for place in places], np.uint64)
-        self._sizes = np.array([place[1] for place in places], np.uint64)
+        self._tensors = held
+        self._addresses = np.array([values.data_ptr() for values in held], np.uint64)
+        self._sizes = np.array([values.nbytes for values in held], np.uint64)
         self._version = version
         self._probe = probe
         if self._device.type == "cuda":
             # The kernels run on a stream of their own, which would not wait for the optimizer's.
             torch.cuda.synchronize(self._device)
+
+    def fingerprints(self) -> list[Fingerprint]:
+        """One of the held tensors that are whole and one of the parts, where there are any."""
+        by_name = sorted(range(len(self._description)), key=lambda index: self._description[index].name)
+        whole = [index for index in by_name if self._description[index].part is None]
+        parts = [index for index in by_name if self._description[index].part is not None]
+        return [self._fingerprint(indices) for indices in (whole, parts) if indices]
 
     def release(self) -> None:
         self._version = None
@@ -62,13 +88,8 @@ class Publisher:
     def _offer(self, request: OfferWeights) -> Offer:
         if self._staging is None:
             self._staging = _native.WorkerMemory(request.memory_socket, "staging", str(self._device)).map()
-        if request.known_revision == self._revision:
-            return Offer(self._revision, None, self._probe)
-        tensors = [
-            OfferedTensor(name, str(dtype).removeprefix("torch."), list(shape), same_as)
-            for name, dtype, shape, same_as in self._description
-        ]
-        return Offer(self._revision, tensors, self._probe)
+        known = request.known_revision == self._revision
+        return Offer(self._revision, None if known else self._description, self._probe)
 
     def _fill(self, request: Fill) -> Filled:
         if self._staging is None:
@@ -81,11 +102,36 @@ class Publisher:
         table = np.stack([self._addresses[tensor] + offset, destination, length, key, position], axis=1)
         return Filled(self._kernels.copy(table, request.digest))
 
+    def _fingerprint(self, indices: list[int]) -> Fingerprint:
+        offered = [self._description[index] for index in indices]
+        listing = msgspec.json.encode([(each.name, each.dtype, each.shape, each.part) for each in offered])
+        zeros, keys = np.zeros(len(indices), np.uint64), np.arange(len(indices), dtype=np.uint64)
+        table = np.stack([self._addresses[indices], zeros, self._sizes[indices], keys, zeros], axis=1)
+        return Fingerprint(
+            tensors=int.from_bytes(hashlib.blake2b(listing, digest_size=8).digest()),
+            values=int(self._kernels.copy(table, True).sum()),
+        )
+
+
+def _describe(name: str, tensor: Tensor | LocalPart) -> tuple[Tensor, OfferedTensor]:
+    local = tensor if isinstance(tensor, LocalPart) else local_part(name, tensor)
+    if isinstance(local, LocalPart):
+        values, shape = local.values, list(local.whole_shape)
+        part = Part(list(local.offsets), list(values.shape))
+    else:
+        values, shape, part = local, list(local.shape), None
+    return values, OfferedTensor(name, str(values.dtype).removeprefix("torch."), shape, part=part)
+
 
 def _plain(name: str, tensor: Tensor, device: torch.device) -> Tensor:
     """The kernels read raw memory, so the values must lie in it as they are."""
     if type(tensor) not in (Tensor, nn.Parameter) or tensor.is_meta or tensor.layout != torch.strided:
-        raise TypeError(f"cannot publish {name}: it must be a whole, dense torch.Tensor that has values")
+        raise TypeError(f"cannot publish {name}: it must be a dense torch.Tensor or DTensor that has values")
+    if tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0:
+        raise ValueError(
+            f"cannot publish {name}: its memory was freed, as FSDP frees a gathered parameter's. "
+            "Publish the model's state_dict()"
+        )
     return (
         tensor
         if tensor.device == device and tensor.is_contiguous()
