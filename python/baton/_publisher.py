@@ -30,11 +30,11 @@ class Publisher:
     """Serves requests for the tensors that `hold` was last given. They may come in any order."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
+        self.probe: Floats | None = None
         self._device = device
         self._kernels = _native.Kernels(str(device), threads)
         self._staging: Tensor | None = None
         self._version: int | None = None
-        self._probe: Floats | None = None
         self._tensors: list[Tensor] = []
         self._addresses = np.empty(0, np.uint64)
         self._sizes = np.empty(0, np.uint64)
@@ -45,8 +45,7 @@ class Publisher:
         held, description = [], []
         first_at: dict[object, int] = {}
         for index, (name, tensor) in enumerate(tensors.items()):
-            values, offered = _describe(name, tensor)
-            values = _plain(name, values, self._device)
+            values, offered = _describe(name, tensor, self._device)
             # Empty tensors share an address without being tied.
             if values.numel() > 0:
                 box = offered.part and (*offered.part.offsets, *offered.part.shape, *offered.shape)
@@ -61,7 +60,7 @@ class Publisher:
         self._addresses = np.array([values.data_ptr() for values in held], np.uint64)
         self._sizes = np.array([values.nbytes for values in held], np.uint64)
         self._version = version
-        self._probe = probe
+        self.probe = probe
         if self._device.type == "cuda":
             # The kernels run on a stream of their own, which would not wait for the optimizer's.
             torch.cuda.synchronize(self._device)
@@ -89,7 +88,7 @@ class Publisher:
         if self._staging is None:
             self._staging = _native.WorkerMemory(request.memory_socket, "staging", str(self._device)).map()
         known = request.known_revision == self._revision
-        return Offer(self._revision, None if known else self._description, self._probe)
+        return Offer(self._revision, None if known else self._description, self.probe)
 
     def _fill(self, request: Fill) -> Filled:
         if self._staging is None:
@@ -113,14 +112,13 @@ class Publisher:
         )
 
 
-def _describe(name: str, tensor: Tensor | LocalPart) -> tuple[Tensor, OfferedTensor]:
+def _describe(name: str, tensor: Tensor | LocalPart, device: torch.device) -> tuple[Tensor, OfferedTensor]:
     local = tensor if isinstance(tensor, LocalPart) else local_part(name, tensor)
-    if isinstance(local, LocalPart):
-        values, shape = local.values, list(local.whole_shape)
-        part = Part(list(local.offsets), list(values.shape))
-    else:
-        values, shape, part = local, list(local.shape), None
-    return values, OfferedTensor(name, str(values.dtype).removeprefix("torch."), shape, part=part)
+    values = _plain(name, local.values if isinstance(local, LocalPart) else local, device)
+    dtype, shape = str(values.dtype).removeprefix("torch."), list(values.shape)
+    if not isinstance(local, LocalPart):
+        return values, OfferedTensor(name, dtype, shape)
+    return values, OfferedTensor(name, dtype, list(local.whole_shape), part=Part(list(local.offsets), shape))
 
 
 def _plain(name: str, tensor: Tensor, device: torch.device) -> Tensor:

@@ -46,11 +46,9 @@ def local_part(name: str, tensor: Tensor) -> Tensor | LocalPart:
     return LocalPart(values if values.numel() else values.new_empty(shape), offsets, tuple(tensor.shape))
 
 
-def gather(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """The whole tensor, which may be the given memory. For a DTensor, all ranks of its mesh must call."""
+def gather(tensor: DTensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """All ranks of the mesh must call. The shard may be offloaded, where the collective cannot reach it."""
     values = local_values(tensor).detach().to(device, dtype)
-    if not isinstance(tensor, DTensor):
-        return values
     moved = DTensor.from_local(
         values, tensor.device_mesh, tensor.placements, shape=tensor.shape, stride=tensor.stride()
     )
