@@ -1,6 +1,9 @@
 """`python -m baton._engine ENDPOINT INDEX` serves the worker at ENDPOINT until it is killed."""
 
 import sys
+from math import inf
+
+import zmq
 
 from baton._channel import Channel
 from baton._engine.engine import Engine
@@ -19,7 +22,9 @@ def main(endpoint: str, index: int) -> None:
     if isinstance(answer := channel.call(Hello("engine", index)), Error):
         sys.exit(f"the worker refused engine {index}: {answer.message}")
     while True:
-        channel.poll(wait=not engine.has_work)
+        if (idle_s := engine.idle_s) > 0:
+            zmq.select([channel._socket, *engine.descriptors], [], [], None if idle_s == inf else idle_s)
+        channel.poll(wait=False)
         engine.step()
 
 

@@ -1,14 +1,15 @@
 """Decides which rollouts run together, and gives each of them a token per step."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from baton._engine.batch import Batch
 from baton._engine.rollout import Rollout
-from baton._engine.sampling import sample_tokens
+from baton._engine.sampling import Draw
 from baton._engine.traits import traits_of
 
 # Bounds a prefill's activations, and how long it keeps a pause waiting.
@@ -16,9 +17,12 @@ _PREFILL_TOKENS = 16384
 # A prefill holds up the running batch, so a long queue waits until this share of the batch is free.
 _REFILL_SHARE = 0.25
 
+Sampler = Callable[[Tensor, Sequence[Draw]], list[tuple[int, float]]]
+
 
 class Decoder:
-    def __init__(self, model: PreTrainedModel, max_batch: int) -> None:
+    def __init__(self, model: PreTrainedModel, max_batch: int, sample_tokens: Sampler) -> None:
+        self._sample_tokens = sample_tokens
         self._model = model
         self._traits = traits_of(model)
         self._max_batch = max_batch
@@ -31,13 +35,9 @@ class Decoder:
     def add(self, rollouts: Iterable[Rollout]) -> None:
         self._waiting.extend(rollout for rollout in rollouts if not rollout.finish)
 
-    def flush(self) -> None:
-        """Drops the KV cache. The running rollouts return to the head of the queue."""
-        self._waiting.extendleft(reversed(self._running))
-        self._running, self._batch = [], None
-
     def clear(self) -> None:
-        self.flush()
+        """Drops the rollouts and their KV cache."""
+        self._running, self._batch = [], None
         self._waiting.clear()
 
     @torch.inference_mode()
@@ -50,7 +50,7 @@ class Decoder:
             if self._can_refill():
                 batch.merge(self._prefill())
 
-        sampled = sample_tokens(batch.logits, [rollout.next_draw() for rollout in self._running])
+        sampled = self._sample_tokens(batch.logits, [rollout.next_draw() for rollout in self._running])
         for rollout, (token, logprob) in zip(self._running, sampled, strict=True):
             rollout.append(token, logprob, version)
 

@@ -1,25 +1,28 @@
 """The engine's answers to its worker, with no socket of its own."""
 
-import logging
 from collections.abc import Callable
+from math import inf
 from typing import Protocol
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from baton._channel import Request, RequestError, unexpected
 from baton._engine.checks import InputChecks
-from baton._engine.decoder import Decoder
+from baton._engine.crew import Crew
+from baton._engine.cuts import apply_cuts
+from baton._engine.groups import open_groups
+from baton._engine.lockstep import Lockstep
 from baton._engine.rollout import Generation
+from baton._engine.shard import shard_of
 from baton._engine.weights import bind_arena
 from baton._messages import (
     ContinueGeneration,
-    Error,
     Flush,
     Generate,
     LoadModel,
     Logprobs,
-    LogprobValues,
     Message,
     Ok,
     PauseGeneration,
@@ -27,12 +30,9 @@ from baton._messages import (
     Tag,
     WakeUp,
 )
-from baton._model.logprobs import candidate_logprobs
 from baton._model.skeleton import build_skeleton
 
 _TAGS: frozenset[Tag] = frozenset({"weights", "kv_cache"})
-
-_log = logging.getLogger(__name__)
 
 
 class Arena(Protocol):
@@ -56,13 +56,21 @@ class Engine:
         self._return_free_memory = return_free_memory
         self._load: LoadModel | None = None
         self._asleep = set(_TAGS)
-        self._paused = True
-        self._version = 0
-        self._generations: dict[int, Generation] = {}
 
     @property
     def has_work(self) -> bool:
-        return bool(self._generations) and not self._paused
+        return self._load is not None and self._lockstep.has_work
+
+    @property
+    def idle_s(self) -> float:
+        """How long `step` can be put off, unless a request comes or one of `descriptors` is readable."""
+        if self._load is None:
+            return inf
+        return 0 if self.has_work else max(self._lockstep.patience_s, 0)
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [] if self._load is None else self._crew.descriptors
 
     def handle(self, request: Request) -> Message | None:
         match request.body:
@@ -75,13 +83,16 @@ class Engine:
             case Logprobs() as logprobs:
                 self._require_awake()
                 self._checks.check_logprobs(logprobs)
-                return LogprobValues(candidate_logprobs(self._model, logprobs))
+                self._lockstep.probe(request.id, logprobs)
+                return self._try_at_once()
             case PauseGeneration(abort=abort):
                 self._pause(abort)
             case Flush():
-                self._decoder.flush()
+                self._lockstep.flush()
             case ContinueGeneration(version=version):
-                self._continue(version)
+                self._require_awake()
+                self._lockstep.resume(request.id, version)
+                return self._try_at_once()
             case Sleep(tags=tags):
                 self._sleep(_own_tags(tags))
             case WakeUp(tags=tags):
@@ -91,30 +102,27 @@ class Engine:
         return Ok()
 
     def step(self) -> None:
-        """Gives each running sample one token, and answers the requests that this completes."""
-        if not self.has_work:
-            return
-        try:
-            self._decoder.step(self._version)
-        except Exception as error:
-            _log.exception("a decoding step failed")
-            failure = Error("failed", f"{type(error).__name__}: {error}")
-            self._answer_all(lambda _: failure)
-        for request_id, generation in list(self._generations.items()):
-            if generation.finished:
-                self._reply(request_id, self._generations.pop(request_id).answer())
+        """Gives each running sample one token, or serves another request that all ranks have had."""
+        if self._load is not None:
+            self._lockstep.step()
 
     def _load_model(self, load: LoadModel) -> None:
         if self._load is not None:
             raise RequestError("refused", "a model is loaded already")
         if load.max_batch < 1:
             raise RequestError("bad_input", f"max_batch is {load.max_batch}, not above 0")
+        self._shard = shard = shard_of(load)
         self._device = torch.device(load.device)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         self._model = build_skeleton(load.model_folder, getattr(torch, load.dtype))
+        self._crew = Crew(shard.rank, shard.parallel.ranks, load.timeout_s or inf)
+        if shard.parallel.ranks > 1:
+            store = dist.FileStore(str(load.rendezvous), shard.parallel.ranks)
+            self._crew.connect(store, f"{load.memory_socket}-crew")
+            apply_cuts(self._model, shard, open_groups(shard, store, self._device, self._crew.timeout_s))
         self._checks = InputChecks(self._model)
-        self._decoder = Decoder(self._model, load.max_batch)
+        self._lockstep = Lockstep(self._model, load.max_batch, self._crew, self._reply)
         self._arena = self._open_arena(load.memory_socket, load.device)
         self._bound = False
         self._load = load
@@ -124,53 +132,43 @@ class Engine:
         generation = Generation(request)
         if generation.finished:
             return generation.answer()
-        self._generations[request_id] = generation
-        self._decoder.add(generation.rollouts)
+        self._lockstep.generate(request_id, generation)
+        return None
+
+    def _try_at_once(self) -> Message | None:
+        """The next request may be a pause, which would end the wait for the other ranks."""
+        self.step()
         return None
 
     def _pause(self, abort: bool) -> None:
-        self._paused = True
-        if abort:
-            self._answer_all(Generation.answer)
+        self._lockstep.pause(abort)
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
 
-    def _continue(self, version: int) -> None:
-        self._require_awake()
-        # Whatever the worker has asked for, new weights never read a cache that old ones wrote.
-        if version != self._version:
-            self._decoder.flush()
-        self._version = version
-        self._paused = False
-
     def _sleep(self, tags: set[Tag]) -> None:
-        if not self._paused:
+        if not self._lockstep.paused:
             raise RequestError("refused", "generation must be paused before the engine sleeps")
+        # Requests that came since the pause may still be waiting for the other ranks.
+        self._lockstep.pause(abort=False)
         falling_asleep = tags - self._asleep
         self._asleep |= tags
         if "weights" in falling_asleep:
             self._arena.unmap()
         if "kv_cache" in falling_asleep:
-            self._decoder.flush()
+            self._lockstep.flush()
             self._return_free_memory(self._device)
 
     def _wake(self, tags: set[Tag], load: LoadModel) -> None:
         if "weights" in tags & self._asleep:
             arena = self._arena.map()
             if not self._bound:
-                bind_arena(self._model, load.manifest, load.offsets, load.moe_layout, arena)
+                bind_arena(self._model, self._shard, load.moe_layout, arena)
                 self._bound = True
         self._asleep -= tags
 
     def _require_awake(self) -> None:
         if self._asleep:
             raise RequestError("refused", f"still asleep: {', '.join(sorted(self._asleep))}")
-
-    def _answer_all(self, answer: Callable[[Generation], Message]) -> None:
-        self._decoder.clear()
-        generations, self._generations = self._generations, {}
-        for request_id, generation in generations.items():
-            self._reply(request_id, answer(generation))
 
 
 def _own_tags(tags: list[Tag]) -> set[Tag]:

@@ -1,10 +1,18 @@
 """Samples while they grow, and the requests that they came in."""
 
+from hashlib import blake2b
+
 import numpy as np
+from msgspec import json
 from msgspec.structs import replace
 
 from baton._engine.sampling import Draw, uniform_for
 from baton._messages import Finish, Generate, Sample, Samples, Sampling
+
+
+def content_key(content: object) -> int:
+    """The same in every process."""
+    return int.from_bytes(blake2b(json.encode(content), digest_size=8).digest())
 
 
 class Rollout:
@@ -23,6 +31,9 @@ class Rollout:
 
     def context(self) -> tuple[int, ...]:
         return (*self._sample.prompt.tolist(), *self._response)
+
+    def key(self) -> int:
+        return content_key([self._sample.seed, len(self._response), self.context(), self._sampling])
 
     def next_draw(self) -> Draw:
         uniform = uniform_for(self._sample.seed, len(self._response))
@@ -52,6 +63,10 @@ class Generation:
     @property
     def finished(self) -> bool:
         return all(rollout.finish for rollout in self.rollouts)
+
+    def key(self) -> int:
+        """Equal for requests that will go on alike."""
+        return content_key([rollout.key() for rollout in self.rollouts])
 
     def answer(self) -> Samples:
         return Samples([rollout.result() for rollout in self.rollouts])

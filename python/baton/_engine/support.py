@@ -5,20 +5,23 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-_SIZES = ("tp", "ep", "mlp_tp", "o_proj_tp", "lm_head_tp", "embedding_tp")
+SIZES = ("tp", "ep", "mlp_tp", "o_proj_tp", "lm_head_tp", "embedding_tp")
 
 # Cuts go by parameter name, and a name does not tell what a family does between two projections.
 # The tests compare each of these with its uncut self.
 SPLITTABLE_FAMILIES = (
     "deepseek_v2",
     "deepseek_v3",
+    "deepseek_v32",
     "glm4_moe",
+    "glm_moe_dsa",
     "llama",
     "mistral",
     "mixtral",
     "qwen2",
     "qwen2_moe",
     "qwen3",
+    "qwen3_5_moe_text",
     "qwen3_moe",
 )
 
@@ -26,7 +29,7 @@ SPLITTABLE_FAMILIES = (
 def parallel_obstacle(model: str | PreTrainedConfig, parallel: Mapping[str, Any]) -> tuple[str, str] | None:
     """The key within `engine.parallel` that cannot be honoured for a model type or config, and why."""
     family = model if isinstance(model, str) else model.get_text_config(decoder=True).model_type
-    key = next((key for key in _SIZES if parallel.get(key, 1) > 1), None)
+    key = next((key for key in SIZES if parallel.get(key, 1) > 1), None)
     if key is None or family in SPLITTABLE_FAMILIES:
         return None
     return key, (

@@ -1,6 +1,5 @@
-"""A model's parameters as views of the arena, with the experts read through their runtime layout."""
+"""A model's parameters as views of the arena, read through their runtime form."""
 
-from collections.abc import Sequence
 from math import prod
 
 import torch
@@ -8,32 +7,82 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 from transformers import PreTrainedModel
 
-from baton._messages import Manifest, MoeLayout, ParameterSpec
+from baton._messages import (
+    HeldParameter,
+    IntScheme,
+    Manifest,
+    MoeLayout,
+    ParameterSpec,
+    Scheme,
+    Shard,
+    StoredArray,
+)
+from baton._model.quantize import dequantize
 from baton._model.skeleton import bind_weights
 
 _BLOCK_BYTES = 128
 
 
-def bind_arena(
-    skeleton: PreTrainedModel, manifest: Manifest, offsets: Sequence[int], layout: MoeLayout, arena: Tensor
-) -> None:
-    """`arena` is a tensor of bytes, in which parameter i starts at `offsets[i]`."""
-    views = [_view(arena, offset, spec) for spec, offset in zip(manifest.parameters, offsets, strict=True)]
-    bind_weights(skeleton, manifest, views)
-    if layout == "canonical":
-        return
-    for spec in manifest.parameters:
-        if spec.role != "plain":
-            reader = _Blocked(gated=spec.role == "w13") if layout == "blocked" else _Transposed()
-            owner, _, attribute = spec.name.rpartition(".")
-            # The reader runs at each use and its result is not kept, so it always sees the arena's bytes.
-            # Handing transformers a canonical operand is what keeps the logits the same in every layout.
-            register_parametrization(skeleton.get_submodule(owner), attribute, reader, unsafe=True)
+def bind_arena(skeleton: PreTrainedModel, shard: Shard, layout: MoeLayout, arena: Tensor) -> None:
+    """`arena` is a tensor of bytes."""
+    specs, payloads, readers = [], [], {}
+    for held in shard.parameters:
+        arrays = {key: _view(arena, array) for key, array in held.arrays.items()}
+        specs.append(ParameterSpec(held.name, held.dtype, held.shape, held.role, held.aliases, []))
+        payloads.append(arrays.pop("weight_packed" if isinstance(held.scheme, IntScheme) else "weight"))
+        reader: nn.Module
+        if held.scheme is not None:
+            # transformers takes a model's dtype from its first floating-point parameter.
+            payloads[-1] = payloads[-1].view(torch.uint8) if "weight" in held.arrays else payloads[-1]
+            reader = _Quantized(held, held.scheme, arrays, _own_tensors(held, shard, payloads[-1]))
+        elif held.role != "plain" and layout != "canonical":
+            reader = _Blocked(gated=held.role == "w13") if layout == "blocked" else _Transposed()
+        else:
+            continue
+        readers.update(dict.fromkeys([held.name, *held.aliases], reader))
+    bind_weights(skeleton, Manifest(specs), payloads)
+    for name, reader in readers.items():
+        owner, _, attribute = name.rpartition(".")
+        # The reader runs at each use and its result is not kept, so it always sees the arena's bytes.
+        # Handing transformers a canonical operand is what keeps the logits the same in every form.
+        register_parametrization(skeleton.get_submodule(owner), attribute, reader, unsafe=True)
 
 
-def _view(arena: Tensor, offset: int, spec: ParameterSpec) -> Tensor:
-    dtype: torch.dtype = getattr(torch, spec.dtype)
-    return arena.narrow(0, offset, prod(spec.shape) * dtype.itemsize).view(dtype).view(spec.shape)
+def _view(arena: Tensor, array: StoredArray) -> Tensor:
+    dtype: torch.dtype = getattr(torch, array.dtype)
+    return arena.narrow(0, array.offset, prod(array.shape) * dtype.itemsize).view(dtype).view(array.shape)
+
+
+def _own_tensors(held: HeldParameter, shard: Shard, payload: Tensor) -> Tensor | slice:
+    """Where the payload's tensors are among those of all experts."""
+    if held.role == "plain" or shard.parallel.ep == 1:
+        return slice(None)
+    each = len(payload) // max(len(shard.experts), 1)
+    tensors = [expert * each + index for expert in shard.experts for index in range(each)]
+    return torch.tensor(tensors, dtype=torch.long, device=payload.device)
+
+
+class _Quantized(nn.Module):
+    def __init__(
+        self, held: HeldParameter, scheme: Scheme, arrays: dict[str, Tensor], own: Tensor | slice
+    ) -> None:
+        super().__init__()
+        self._scheme = scheme
+        self._shape = held.shape
+        self._dtype: torch.dtype = getattr(torch, held.dtype)
+        self._arrays = {key: array for key, array in arrays.items() if key != "weight_shape"}
+        self._own = own
+
+    def forward(self, stored: Tensor) -> Tensor:
+        tensors, rows, width = stored.shape
+        arrays = {key: array[self._own] for key, array in self._arrays.items()}
+        if isinstance(self._scheme, IntScheme):
+            arrays["weight_packed"] = stored.view(tensors, width, rows).mT
+        else:
+            arrays["weight"] = stored.view(torch.float8_e4m3fn)
+        if not stored.numel():
+            return stored.new_empty(self._shape, dtype=self._dtype)
+        return dequantize(arrays, self._scheme, rows, self._shape[-1], self._dtype).view(self._shape)
 
 
 class _Transposed(nn.Module):

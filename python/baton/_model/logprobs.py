@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 from transformers import PreTrainedModel
 
 from baton._messages import Floats, Logprobs
@@ -40,14 +41,17 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 def _wide_logits(model: PreTrainedModel) -> Iterator[None]:
     """GPT-2's logits share so large an offset that rounding them to BF16 would be the main error."""
     head = model.get_output_embeddings()
-    if type(head) is nn.Linear and head.weight.dtype != torch.float32:
-        with head.register_forward_hook(_recompute_in_float32):
+    if head is not None and type_before_parametrizations(head) is nn.Linear:
+        # An engine rank's own hook then joins the ranks' logits.
+        with head.register_forward_hook(_recompute_in_float32, prepend=True):
             yield
     else:
         yield
 
 
-def _recompute_in_float32(head: nn.Linear, inputs: tuple[Tensor, ...], _: Tensor) -> Tensor:
+def _recompute_in_float32(head: nn.Linear, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    if output.dtype == torch.float32:
+        return output
     hidden = inputs[0].float()
     logits = torch.cat([hidden @ rows.float().T for rows in head.weight.split(_HEAD_ROWS)], dim=-1)
     return logits if head.bias is None else logits + head.bias

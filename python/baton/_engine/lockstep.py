@@ -1,0 +1,198 @@
+"""The requests that an engine's ranks serve together.
+
+Each rank hears them from its own worker, at its own moment or not at all. So the ranks vote before each
+thing that they do. A rank that wants something opens a round, and the others join it whatever their state.
+Between two rounds, a rank is free to pause, flush or sleep alone.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import inf
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from baton._engine.crew import Crew, CrewLostError, Drawn, name_ranks
+from baton._engine.decoder import Decoder
+from baton._engine.rollout import Generation, content_key
+from baton._engine.sampling import Draw, sample_tokens
+from baton._engine.votes import Decode, Probe, Requeue, Resume, Vote, decide
+from baton._messages import Error, Logprobs, LogprobValues, Message, Ok
+from baton._model.logprobs import candidate_logprobs
+
+_Body = TypeVar("_Body")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Pending(Generic[_Body]):
+    id: int
+    key: int
+    body: _Body
+    since: float = field(default_factory=monotonic)
+
+
+class Lockstep:
+    """Starts paused. Answers each request through `reply`."""
+
+    def __init__(
+        self, model: PreTrainedModel, max_batch: int, crew: Crew, reply: Callable[[int, Message], None]
+    ) -> None:
+        self.paused = True
+        self._model, self._crew, self._reply = model, crew, reply
+        self._decoder = Decoder(model, max_batch, self._draw_together)
+        self._version = 0
+        self._resumes: list[_Pending[None]] = []
+        self._probes: list[_Pending[Logprobs]] = []
+        self._admitted: list[_Pending[Generation]] = []
+        self._waiting: list[_Pending[Generation]] = []
+        self._votes = [self._vote()] * crew.ranks
+        # Whether the last round came to nothing, as it would again with the same votes.
+        self._stalled = False
+
+    @property
+    def has_work(self) -> bool:
+        vote = self._vote()
+        is_news = not self._stalled or vote != self._votes[self._crew.rank]
+        return (vote.asks and is_news) or self._crew.has_spoken
+
+    @property
+    def patience_s(self) -> float:
+        """How long until a request has waited too long for the other ranks."""
+        waits = [*self._resumes, *self._probes, *([] if self.paused else self._waiting)]
+        return min((each.since for each in waits), default=inf) + self._crew.timeout_s - monotonic()
+
+    def resume(self, request_id: int, version: int) -> None:
+        self._resumes.append(_Pending(request_id, version, None))
+
+    def probe(self, request_id: int, request: Logprobs) -> None:
+        key = content_key([request.tokens.tolist(), request.candidates.tolist()])
+        self._probes.append(_Pending(request_id, key, request))
+
+    def generate(self, request_id: int, generation: Generation) -> None:
+        self._waiting.append(_Pending(request_id, generation.key(), generation))
+
+    def pause(self, abort: bool) -> None:
+        self.paused = True
+        self._give_up(inf, "was paused while it waited")
+        if abort:
+            self.flush()
+            for each in _drain(self._waiting):
+                self._reply(each.id, each.body.answer())
+
+    def flush(self) -> None:
+        """Drops the KV cache. Samples keep their tokens, and return to the head of the queue."""
+        self._decoder.clear()
+        self._waiting[:0] = [_Pending(each.id, each.body.key(), each.body) for each in _drain(self._admitted)]
+
+    def step(self) -> None:
+        """Holds a round if one is due, and does what it decides."""
+        if self.has_work and not self._crew.lost:
+            with suppress(CrewLostError):
+                self._hold_round()
+        if reason := self._crew.lost:
+            self.flush()
+            self._fail([*_drain(self._resumes), *_drain(self._probes), *_drain(self._waiting)], reason)
+        elif self.patience_s <= 0:
+            self._give_up(monotonic() - self._crew.timeout_s, f"waited {self._crew.timeout_s:g}s")
+
+    def _vote(self) -> Vote:
+        resumes, probes, waiting = (
+            tuple(each.key for each in queue) for queue in (self._resumes, self._probes, self._waiting)
+        )
+        return Vote(resumes, probes, not self.paused, len(self._admitted), waiting)
+
+    def _hold_round(self) -> None:
+        self._votes = self._crew.exchange(self._vote())
+        decision = decide(self._votes)
+        self._stalled = decision is None
+        match decision:
+            case Resume(version):
+                self._resume(version)
+            case Probe(key):
+                self._probe(key)
+            case Requeue():
+                self.flush()
+            case Decode(admit):
+                self._decode(admit)
+
+    def _resume(self, version: int) -> None:
+        # Whatever the worker has asked for, new weights never read a cache that old ones wrote.
+        if version != self._version:
+            self.flush()
+        self._version, self.paused = version, False
+        for each in self._waiting:
+            each.since = monotonic()
+        self._reply(_take(self._resumes, version).id, Ok())
+
+    def _probe(self, key: int) -> None:
+        probe = _take(self._probes, key)
+        try:
+            self._reply(probe.id, LogprobValues(candidate_logprobs(self._model, probe.body)))
+        except Exception as error:
+            self._fail([probe], self._explain(error))
+
+    def _decode(self, admit: list[int]) -> None:
+        for key in admit:
+            self._admitted.append(_take(self._waiting, key))
+            self._decoder.add(self._admitted[-1].body.rollouts)
+        try:
+            self._decoder.step(self._version)
+        except Exception as error:
+            self._decoder.clear()
+            self._fail(_drain(self._admitted), self._explain(error))
+        for each in [each for each in self._admitted if each.body.finished]:
+            self._admitted.remove(each)
+            self._reply(each.id, each.body.answer())
+
+    def _draw_together(self, logits: Tensor, draws: Sequence[Draw]) -> list[tuple[int, float]]:
+        """Rank 0's tokens, so that no rounding can make the ranks' batches differ."""
+        try:
+            own = Drawn(sample_tokens(logits, draws))
+        except FloatingPointError as error:
+            own = Drawn([], str(error))
+        drawn = self._crew.exchange(own)
+        if failure := next((each.failure for each in drawn if each.failure), None):
+            raise FloatingPointError(failure)
+        return drawn[0].tokens
+
+    def _explain(self, error: Exception) -> str:
+        _log.exception("a forward pass failed")
+        failure = f"{type(error).__name__}: {error}"
+        if self._crew.ranks > 1 and not isinstance(error, FloatingPointError | CrewLostError):
+            self._crew.break_up(failure)
+        return self._crew.lost or failure
+
+    def _give_up(self, older_than: float, how: str) -> None:
+        """Fails requests that not all ranks have had. Those to generate outlast a pause."""
+        queues: list[tuple[list[_Pending[Any]], str, list[tuple[int, ...]]]] = [
+            (self._resumes, "continue_generation", [vote.resumes for vote in self._votes]),
+            (self._probes, "logprobs", [vote.probes for vote in self._votes]),
+        ]
+        if not self.paused:
+            ready = [vote.waiting if vote.serving else () for vote in self._votes]
+            queues.append((self._waiting, "generate", ready))
+        for queue, verb, keys_by_rank in queues:
+            for each in [each for each in queue if each.since <= older_than]:
+                queue.remove(each)
+                awaited = name_ranks(rank for rank, keys in enumerate(keys_by_rank) if each.key not in keys)
+                self._fail([each], f"{name_ranks([self._crew.rank])} {how} for {awaited} to join in {verb}")
+
+    def _fail(self, requests: Iterable[_Pending[Any]], reason: str) -> None:
+        for each in requests:
+            self._reply(each.id, Error("failed", reason))
+
+
+def _take(queue: list[_Pending[_Body]], key: int) -> _Pending[_Body]:
+    return queue.pop([each.key for each in queue].index(key))
+
+
+def _drain(queue: list[_Pending[_Body]]) -> list[_Pending[_Body]]:
+    taken = queue.copy()
+    queue.clear()
+    return taken
