@@ -15,9 +15,13 @@ namespace baton::job {
 using Duration = std::chrono::milliseconds;
 using Bytes = std::uint64_t;
 
+/// A plan reads no data and no reward, and trains no steps, so a job that is loaded for one may lack them.
+enum class Purpose { run, plan };
+
 struct Model {
-  /// An absolute folder, or a hub id.
+  /// Each is an absolute folder, or a hub id.
   std::string path;
+  std::optional<std::string> train_path;
   std::string dtype;
   /// JSON text, "null" included. Absent means as in the model's config.json.
   std::optional<std::string> quantization_config;
@@ -66,6 +70,8 @@ struct Cluster {
 };
 
 struct Grpo {
+  /// "replicated" or "fsdp2".
+  std::string sharding;
   std::string optimizer;
   double learning_rate;
   double beta1;
@@ -94,6 +100,8 @@ struct Engine {
   /// "auto", "canonical", "transposed" or "blocked".
   std::string moe_layout;
   int max_batch;
+  /// JSON text, with every size filled in.
+  std::string parallel;
 };
 
 struct Update {

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "coordinator/job/overrides.hpp"
+#include "coordinator/job/parallel_sizes.hpp"
 #include "coordinator/job/resolve.hpp"
 #include "coordinator/job/rules.hpp"
 #include "coordinator/job/schema.hpp"
@@ -82,12 +83,16 @@ void drop_unread_keys(const Trainer& trainer, Resolved& resolved) {
 
 }  // namespace
 
-LoadedJob load_job(const fs::path& file, const std::vector<std::string>& overrides) {
+LoadedJob load_job(const fs::path& file, const std::vector<std::string>& overrides, Purpose purpose) {
   Problems problems;
   Origins origins(file);
   Node root = read_job_file(file, problems);
   apply_overrides(root, overrides, fs::current_path(), problems);
-  Resolved resolved = resolve(root, {.name = file, .base = fs::current_path()}, origins, problems);
+  Resolved resolved = resolve(root, {.name = file, .base = fs::current_path()}, purpose, origins, problems);
+  fill_parallel_sizes(resolved);
+  if (purpose == Purpose::plan && !origins.was_written("cluster.devices")) {
+    fit_cluster_to_one_engine(resolved);
+  }
   check_combinations(resolved.value, origins, problems);
   if (!problems.empty()) {
     throw problems.error();

@@ -20,6 +20,7 @@ struct LoadedJob {
 };
 
 /// Reads a job file and applies each "dotted.key=YAML" in order. Throws BadInput.
-LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides);
+LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides,
+                   Purpose purpose = Purpose::run);
 
 }  // namespace baton::job

@@ -11,10 +11,21 @@ namespace {
 namespace json = boost::json;
 using Kind = Node::Kind;
 
+Key unneeded(Key key) {
+  key.fallback = kUnset;
+  if (key.type == Type::file || key.type == Type::function) {
+    key.type = Type::text;
+  }
+  return key;
+}
+
 class Resolver {
  public:
-  Resolver(const Source& defaults, Origins& origins, Problems& problems)
-      : defaults_{std::make_shared<Source>(defaults)}, origins_(origins), problems_(problems) {}
+  Resolver(const Source& defaults, Purpose purpose, Origins& origins, Problems& problems)
+      : defaults_{std::make_shared<Source>(defaults)},
+        purpose_(purpose),
+        origins_(origins),
+        problems_(problems) {}
 
   /// Returns nothing for a value that it refuses.
   std::optional<Resolved> read(const Key& key, const Node& node, const std::string& path) {
@@ -46,7 +57,10 @@ class Resolver {
     }
     Resolved result{json::object(), json::object()};
     for (const Key& key : section.keys) {
-      if (auto member = read_member(key, node, join_key(path, key.name))) {
+      const std::string member_path = join_key(path, key.name);
+      if (auto member = key.only_to_run && purpose_ == Purpose::plan
+                            ? read_member(unneeded(key), node, member_path)
+                            : read_member(key, node, member_path)) {
         result.value.as_object()[key.name] = std::move(member->value);
         result.shown.as_object()[key.name] = std::move(member->shown);
       }
@@ -126,14 +140,16 @@ class Resolver {
   }
 
   Place defaults_;
+  Purpose purpose_;
   Origins& origins_;
   Problems& problems_;
 };
 
 }  // namespace
 
-Resolved resolve(const Node& root, const Source& defaults, Origins& origins, Problems& problems) {
-  return Resolver(defaults, origins, problems).read(schema(), root, "").value_or(Resolved{});
+Resolved resolve(const Node& root, const Source& defaults, Purpose purpose, Origins& origins,
+                 Problems& problems) {
+  return Resolver(defaults, purpose, origins, problems).read(schema(), root, "").value_or(Resolved{});
 }
 
 }  // namespace baton::job

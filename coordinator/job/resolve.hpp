@@ -2,6 +2,7 @@
 
 #include <boost/json/value.hpp>
 
+#include "coordinator/job/job.hpp"
 #include "coordinator/job/node.hpp"
 #include "coordinator/job/origins.hpp"
 #include "coordinator/job/problems.hpp"
@@ -18,6 +19,7 @@ struct Resolved {
 
 /// Checks each key of a job against the schema, and notes in `origins` where it was written. Defaults count
 /// as written in `defaults`, whose name is the job file's.
-Resolved resolve(const Node& root, const Source& defaults, Origins& origins, Problems& problems);
+Resolved resolve(const Node& root, const Source& defaults, Purpose purpose, Origins& origins,
+                 Problems& problems);
 
 }  // namespace baton::job

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "coordinator/job/node.hpp"
+#include "coordinator/job/parallel_sizes.hpp"
 #include "coordinator/job/schema.hpp"
 
 namespace baton::job {
@@ -19,6 +20,7 @@ class Rules {
 
   void check() {
     check_cluster();
+    check_parallel();
     check_trainer();
     if (is("engine.moe_layout", "blocked") && is("model.dtype", "float32")) {
       refuse("engine.moe_layout", "blocked needs bfloat16, but {} is float32. Use transposed, or bfloat16",
@@ -52,6 +54,55 @@ class Rules {
     if (integer("cluster.devices_per_gpu") > 1 && is("cluster.device", "cpu")) {
       refuse("cluster.devices_per_gpu", "has no effect while {} is cpu. Remove one of the two",
              cite("cluster.device"));
+    }
+  }
+
+  void check_parallel() {
+    const std::string ranks_key = "engine.parallel.ranks";
+    const auto ranks = integer(ranks_key);
+    if (!ranks) {
+      return;
+    }
+    std::string widest = ranks_key;
+    for (const std::string_view name : kParallelSizes) {
+      const std::string key = join_key("engine.parallel", name);
+      if (!is_set(key)) {
+        continue;
+      }
+      if (*ranks % *integer(key) != 0) {
+        refuse(key, "{} does not divide {}, which is {}. Give a size that does, or leave ranks unset",
+               *integer(key), cite(ranks_key), *ranks);
+      }
+      if (!is_set(ranks_key) && (widest == ranks_key || integer(key) > integer(widest))) {
+        widest = key;
+      }
+    }
+    check_engines_fill_their_devices(widest, *ranks);
+  }
+
+  void check_engines_fill_their_devices(const std::string& key, std::int64_t ranks) {
+    const auto devices = integer("cluster.devices");
+    if (!devices || find("cluster.placement") == nullptr || find("cluster.trainer_devices") == nullptr) {
+      return;
+    }
+    const bool separate = is("cluster.placement", "separate");
+    const std::int64_t trainers = separate ? integer("cluster.trainer_devices").value_or(*devices / 2) : 0;
+    if (trainers >= *devices || (*devices - trainers) % ranks == 0) {
+      return;
+    }
+    const std::string span =
+        fmt::format("an engine spans {} devices{}", ranks,
+                    key.ends_with(".ranks") ? "" : ", the least common multiple of its sizes");
+    if (ranks > kMaxDevices) {
+      refuse(key, "{}, and the limit is {}. Give sizes that divide one another", span, kMaxDevices);
+    } else if (separate) {
+      refuse(key,
+             "{}, but {} is {} and {} of them train, which leaves {}. Set cluster.devices and "
+             "cluster.trainer_devices to leave a multiple of {}",
+             span, cite("cluster.devices"), *devices, trainers, *devices - trainers, ranks);
+    } else {
+      refuse(key, "{}, but {} is {}. Set cluster.devices to {} or a multiple of it", span,
+             cite("cluster.devices"), *devices, ranks);
     }
   }
 
@@ -143,7 +194,7 @@ class Rules {
 
   std::optional<std::int64_t> integer(const std::string& key) const {
     const json::value* const value = find(key);
-    return value == nullptr ? std::nullopt : std::optional(value->as_int64());
+    return value == nullptr || value->is_null() ? std::nullopt : std::optional(value->as_int64());
   }
 
   std::string text(const std::string& key) const { return std::string(find(key)->as_string()); }

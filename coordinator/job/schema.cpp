@@ -13,7 +13,6 @@ using enum Type;
 
 // The bounds on counts keep prompts * samples_per_prompt and micro_batch_size * accumulation within an int.
 constexpr double kMaxSteps = 10'000'000;
-constexpr double kMaxDevices = 1024;
 constexpr double kMaxBytes = 0x1p50;
 constexpr Range kDuration{1, 720 * 3'600'000.0};
 constexpr Range kPositive{.excludes_min = true};
@@ -51,15 +50,22 @@ Key default_only(Key key, std::string_view instead) {
   return key;
 }
 
-Key engine_split(std::string_view name, std::string_view doc) {
-  return default_only({name, integer, "1", doc, {1, kMaxDevices}},
-                      "Use 1, which puts a whole engine on each device");
+Key only_to_run(Key key) {
+  key.only_to_run = true;
+  return key;
+}
+
+Key engine_split(std::string_view name, std::string_view fallback, std::string_view doc) {
+  return {name, integer, fallback, doc, {1, kMaxDevices}};
 }
 
 // clang-format off
 Key model_keys() {
   return group("model", {
       {"path", model, kRequired, "The starting weights and the tokenizer."},
+      {"train_path", model, kUnset,
+       "The trainer's starting weights, such as the original of a quantized `path`. Unset: those of `path`, "
+       "dequantized."},
       one_of("dtype", {"bfloat16", "float32"}, "bfloat16", "The type of the engine's weights."),
       or_null({"quantization_config", free_mapping, kAbsent,
                "Replaces the one in the model's `config.json`. Absent, `null` and `{}` are different values."}),
@@ -68,7 +74,7 @@ Key model_keys() {
 
 Key data_keys() {
   return group("data", {
-      {"path", file, kRequired, "The prompts, one JSON object a line."},
+      only_to_run({"path", file, kRequired, "The prompts, one JSON object a line."}),
       {"prompt_key", text, "prompt", "The field that holds a row's prompt."},
       or_null({"label_key", text, "label", "The field that the reward sees as `sample.label`; `null` for none."}),
       {"chat", boolean, "false", "Wrap each text prompt as a user message in the model's chat template."},
@@ -78,7 +84,7 @@ Key data_keys() {
 
 Key reward_keys() {
   return group("reward", {
-      {"function", function, kRequired, "The Python function that scores a sample."},
+      only_to_run({"function", function, kRequired, "The Python function that scores a sample."}),
       {"timeout", duration, "30s", "The deadline for scoring one sample.", kDuration},
   });
 }
@@ -98,7 +104,7 @@ Key rollout_keys() {
 
 Key schedule_keys() {
   return group("schedule", {
-      {"steps", integer, kRequired, "Steps to train. Step n publishes version n.", {1, kMaxSteps}},
+      only_to_run({"steps", integer, kRequired, "Steps to train. Step n publishes version n.", {1, kMaxSteps}}),
       default_only({"max_staleness", integer, "0", "How many versions a sample may lag the trainer.",
                     {0, kMaxSteps}},
                    "Use 0, which trains on samples from the newest weights"),
@@ -111,7 +117,7 @@ Key cluster_keys() {
   return group("cluster", {
       default_only(one_of("launcher", {"local", "slurm"}, "local", "What starts the workers."),
                    "Use local, which runs on this machine"),
-      {"devices", integer, "1", "GPUs or CPU slots.", {1, kMaxDevices}},
+      {"devices", integer, "1", "GPUs or CPU slots. For `baton plan`, the default is enough for one engine.", {1, kMaxDevices}},
       one_of("device", {"auto", "cpu", "cuda"}, "auto", "The kind of device. `auto` takes GPUs if there are any."),
       {"devices_per_gpu", integer, "1", "Above 1, devices share a GPU, to try a larger job on fewer cards.",
        {1, kMaxDevices}},
@@ -133,6 +139,8 @@ Key trainer_keys() {
        "Where `command` runs. Unset: the job file's folder, or the current one if an override gave `command`."},
       {"timeout", duration, "30m", "The deadline for training on one batch.", kDuration},
       {"logprob_alarm", number, "0.1", "Warn when a step's `logprob/mean_abs_diff` is above this."},
+      read_by(built_in, one_of("sharding", {"replicated", "fsdp2"}, "replicated",
+                               "Each rank holds the whole model, or with `fsdp2` a share of it.")),
       read_by(built_in, one_of("optimizer", {"adamw", "sgd"}, "adamw", "The optimizer.")),
       read_by(built_in, {"learning_rate", number, "1e-6", "The optimizer's learning rate."}),
       read_by(adamw, {"beta1", number, "0.9", "The decay of the gradient's running mean.", kBelowOne}),
@@ -161,10 +169,15 @@ Key engine_keys() {
              "How expert weights lie in the engine's memory. `blocked` needs `bfloat16`."),
       {"max_batch", integer, "256", "The most samples that an engine decodes at once.", {1, 65'536}},
       group("parallel", {
-          engine_split("ranks", "Devices that one engine spans."),
-          engine_split("tp", "The tensor-parallel size."),
-          engine_split("ep", "The expert-parallel size."),
-          engine_split("mlp_tp", "The tensor-parallel size of dense MLPs."),
+          engine_split("ranks", kUnset,
+                       "Devices that one engine spans. Each size divides it, and it divides the devices that "
+                       "have an engine. Unset: the least common multiple of the sizes."),
+          engine_split("tp", "1", "The tensor-parallel size of attention, and with `ep: 1` of the experts."),
+          engine_split("ep", "1", "The expert-parallel size."),
+          engine_split("mlp_tp", kUnset, "The tensor-parallel size of the MLPs in dense layers. Unset: `tp`."),
+          engine_split("o_proj_tp", kUnset, "The tensor-parallel size of attention's output. Unset: `tp`."),
+          engine_split("lm_head_tp", kUnset, "The tensor-parallel size of the head. Unset: `tp`."),
+          engine_split("embedding_tp", kUnset, "The tensor-parallel size of the embedding. Unset: `tp`."),
           one_of("expert_placement", {"linear", "round_robin"}, "linear",
                  "How experts are dealt to ranks. With `ep: 1` both give every rank all of them."),
       }),

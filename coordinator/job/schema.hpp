@@ -40,6 +40,8 @@ struct Range {
 /// The trainer that reads a key. Under any other, the key is refused.
 enum class Reader : std::uint8_t { any, built_in, adamw };
 
+inline constexpr int kMaxDevices = 1024;
+
 /// Defaults that are not a value.
 inline constexpr std::string_view kRequired = "required";
 inline constexpr std::string_view kUnset = "null";
@@ -56,6 +58,8 @@ struct Key {
   /// Whether null is a value for a key whose default is another.
   bool nullable = false;
   Reader reader = Reader::any;
+  /// Whether a plan does without the key, and without the file that it names.
+  bool only_to_run = false;
   /// If set, values other than the default are not supported yet, and this says what to do instead.
   std::string_view instead;
   std::vector<Key> keys;

@@ -13,6 +13,7 @@ TEST_F(Combinations, ASettingThatNothingWouldReadIsRefused) {
        "7: trainer.learning_rate: is for the built-in trainer, which trainer.command (jobs/job.yaml:6) "
        "replaces"},
       {"trainer: {command: [python], beta1: 0.9}", "5: trainer.beta1: is for the built-in trainer"},
+      {"trainer: {command: [python], sharding: fsdp2}", "5: trainer.sharding: is for the built-in trainer"},
       {"trainer: {optimizer: sgd, beta1: 0.9}", "5: trainer.beta1: is for adamw"},
       {"trainer: {optimizer: sgd, beta2: 0.9}", "5: trainer.beta2: is for adamw"},
       {"trainer: {optimizer: sgd, epsilon: 0.1}", "5: trainer.epsilon: is for adamw"},

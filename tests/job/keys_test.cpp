@@ -153,10 +153,6 @@ TEST_F(Keys, WhatIsNotBuiltIsRefusedWithAnAlternative) {
       {"cluster.launcher=slurm", R"(cluster.launcher: "slurm" is not supported yet. Use local)"},
       {"engine.kind=vllm", R"(engine.kind: "vllm" is not supported yet. Use torch)"},
       {"engine.kind=sglang", R"(engine.kind: "sglang" is not supported yet. Use torch)"},
-      {"engine.parallel.ranks=2", R"(engine.parallel.ranks: "2" is not supported yet. Use 1)"},
-      {"engine.parallel.tp=2", R"(engine.parallel.tp: "2" is not supported yet. Use 1)"},
-      {"engine.parallel.ep=2", R"(engine.parallel.ep: "2" is not supported yet. Use 1)"},
-      {"engine.parallel.mlp_tp=2", R"(engine.parallel.mlp_tp: "2" is not supported yet. Use 1)"},
       {"update.on_failure=retry", R"(update.on_failure: "retry" is not supported yet. Use halt)"},
   });
 }

@@ -16,7 +16,7 @@ using Resolution = JobFolder;
 const std::string kFull = R"(
 run_dir: out
 seed: 7
-model: {path: owner/name, dtype: float32, quantization_config: {bits: 4}}
+model: {path: owner/name, train_path: owner/wide, dtype: float32, quantization_config: {bits: 4}}
 data: {path: prompts.jsonl, prompt_key: question, label_key: null, chat: true, shuffle: false}
 reward: {function: rewards.py:score, timeout: 500ms}
 rollout: {prompts: 2, samples_per_prompt: 3, max_new_tokens: 4, temperature: 0.6, top_p: 0.9, timeout: 1.5m}
@@ -24,8 +24,8 @@ schedule: {steps: 5}
 cluster: {devices: 2, device: cpu, offload: always, memory: 512MiB, startup_timeout: 2h}
 trainer: {timeout: 3s, logprob_alarm: 0.5, learning_rate: 3e-4, beta1: 0.8, beta2: 0.95, epsilon: 1e-5,
           weight_decay: 0.01, max_grad_norm: 2, clip_range: 0.3, micro_batch_size: 6, accumulation: 9,
-          activation_checkpointing: true, kl_coefficient: 0.04, reference_model: tiny}
-engine: {moe_layout: transposed, max_batch: 10, parallel: {expert_placement: round_robin}}
+          activation_checkpointing: true, kl_coefficient: 0.04, reference_model: tiny, sharding: fsdp2}
+engine: {moe_layout: transposed, max_batch: 10, parallel: {ep: 2, expert_placement: round_robin}}
 update: {timeout: 4s, digest: false, probe_tolerance: 0.25, bucket_size: 8KiB}
 faults: [{at: wake, worker: 1, version: 5, action: delay, delay: 200ms}]
 )";
@@ -33,7 +33,7 @@ faults: [{at: wake, worker: 1, version: 5, action: delay, delay: 200ms}]
 TEST_F(Resolution, EveryKeyReachesItsField) {
   const Job job = load(kFull).job;
   EXPECT_EQ(job.seed, 7);
-  EXPECT_THAT(job.model, testing::FieldsAre("owner/name", "float32", R"({"bits":4})"));
+  EXPECT_THAT(job.model, testing::FieldsAre("owner/name", "owner/wide", "float32", R"({"bits":4})"));
   EXPECT_THAT(job.data,
               testing::FieldsAre(root_ / "jobs/prompts.jsonl", "question", std::nullopt, true, false));
   EXPECT_EQ(job.reward.timeout, 500ms);
@@ -44,9 +44,9 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_TRUE(job.trainer.command.empty());
   EXPECT_EQ(job.trainer.timeout, 3s);
   EXPECT_EQ(job.trainer.logprob_alarm, 0.5);
-  EXPECT_THAT(job.trainer.grpo, testing::FieldsAre("adamw", 3e-4, 0.8, 0.95, 1e-5, 0.01, 2, 0.3, 6, 9, true,
-                                                   0.04, (root_ / "jobs/tiny").native()));
-  EXPECT_THAT(job.engine, testing::FieldsAre("transposed", 10));
+  EXPECT_THAT(job.trainer.grpo, testing::FieldsAre("fsdp2", "adamw", 3e-4, 0.8, 0.95, 1e-5, 0.01, 2, 0.3, 6,
+                                                   9, true, 0.04, (root_ / "jobs/tiny").native()));
+  EXPECT_THAT(job.engine, testing::FieldsAre("transposed", 10, HasSubstr(R"("ep":2)")));
   EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192));
   ASSERT_EQ(job.faults.size(), 1);
   EXPECT_THAT(job.faults[0], testing::FieldsAre(protocol::Phase::wake, 1, protocol::Version{5},
@@ -61,10 +61,12 @@ TEST_F(Resolution, PythonGetsDefaultsSecondsBytesAndNulls) {
   EXPECT_EQ(job.at("update"), json::parse(R"({"on_failure": "halt", "timeout": 60.0, "digest": true,
       "probe": true, "probe_tolerance": null, "bucket_size": 1048576})"));
   EXPECT_EQ(job.at("trainer"), json::parse(R"({"command": null, "working_directory": null, "timeout": 1800.0,
-      "logprob_alarm": 0.1, "optimizer": "adamw", "learning_rate": 1e-6, "beta1": 0.9, "beta2": 0.999,
+      "logprob_alarm": 0.1, "sharding": "replicated",
+      "optimizer": "adamw", "learning_rate": 1e-6, "beta1": 0.9, "beta2": 0.999,
       "epsilon": 1e-8, "weight_decay": 0.0, "max_grad_norm": 1.0, "clip_range": 0.2, "micro_batch_size": null,
       "accumulation": null, "activation_checkpointing": false, "kl_coefficient": 0.0, "reference_model": null})"));
   EXPECT_EQ(job.at("faults"), json::array());
+  EXPECT_TRUE(job.at("model").at("train_path").is_null());
 }
 
 TEST_F(Resolution, ACommandLeavesOutTheBuiltInTrainersKeys) {
