@@ -1,40 +1,43 @@
 """Finding a model's files and loading them, with no remote code, no pickle and no silent random weights."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
-from safetensors import SafetensorError, safe_open
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers.utils import GENERATION_CONFIG_NAME
+
+from baton._model.checkpoint import Checkpoint
+from baton._model.config import read_config
+from baton._model.files import INDEX, WEIGHTS, ModelError, weight_files
+from baton._model.manifest import build_manifest
+from baton._model.skeleton import bind_weights, build_skeleton
 
 RANDOM_INIT_MARK = "baton_random_init"
 
-_WEIGHTS = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "*.txt"]
-_UNQUANTIZED_DTYPES = {"BF16", "F16", "F32", "F64", "I64", "BOOL"}
-
-
-class ModelError(ValueError):
-    """The model's files are absent or unusable."""
 
 
 def load_model(path: str, *, dtype: torch.dtype = torch.float32, seed: int = 0) -> PreTrainedModel:
     """Loads the causal language model of a folder or hub id onto the CPU, in evaluation mode.
 
+    An int4, int8 (compressed-tensors) or FP8 checkpoint is dequantized into a plain model.
     A folder with no weights and `"baton_random_init": true` in its config.json gives random weights that
     depend on `seed` alone. Any other missing or misshapen weight raises ValueError.
     """
     folder = find_model(path, weights=True)
     config = read_config(folder)
-    has_weights = stored_shapes(folder, config) is not None
-    # What is loaded has plain weights of its own, and a copy saved from it must not claim otherwise.
-    for part in (config, config.get_text_config()):
+    checkpoint = open_checkpoint(folder, config)
+    if checkpoint is None:
+        model = _random(config, dtype, seed)
+    elif needs_own_reader(checkpoint, config):
+        model = _read(checkpoint, folder, dtype)
+    else:
+        model = _pretrained(folder, config, dtype)
+    # What is loaded has weights of its own, and a copy saved from it must not claim otherwise.
+    for part in (model.config, model.config.get_text_config()):
         vars(part).pop(RANDOM_INIT_MARK, None)
-        vars(part).pop("quantization_config", None)
-    model = _pretrained(folder, config, dtype) if has_weights else _random(config, dtype, seed)
     model.eval()
     return model
 
@@ -46,48 +49,27 @@ def find_model(path: str, *, weights: bool) -> Path:
     if Path(path).is_absolute():
         raise ModelError(f"{path} is not a folder; give the folder that holds config.json, or a hub id")
     folder = _download(path, _SMALL_FILES)
-    return _download(path, _SMALL_FILES + _weight_files(folder)) if weights else folder
+    return _download(path, _SMALL_FILES + weight_files(folder)) if weights else folder
 
 
-def read_config(folder: Path) -> PreTrainedConfig:
-    if not (folder / "config.json").is_file():
-        raise ModelError(f"{folder} has no config.json; give a folder that save_pretrained wrote")
-    try:
-        config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except Exception as error:
-        raise ModelError(
-            f"{folder / 'config.json'} does not describe a model that is built into transformers "
-            f"(Baton runs no code that comes with a model): {error}"
-        ) from error
-    if hasattr(config, "transformers_weights"):
-        raise ModelError(f"remove transformers_weights from {folder / 'config.json'}; Baton reads {_WEIGHTS}")
-    return config
+def open_checkpoint(folder: Path, config: PreTrainedConfig) -> Checkpoint | None:
+    """None for a random start."""
+    if (folder / WEIGHTS).is_file() or (folder / INDEX).is_file():
+        return Checkpoint(folder)
+    if any(folder.glob("pytorch_model*.bin")):
+        raise ModelError(f"{folder} has only pickled weights, which Baton never reads; save as safetensors")
+    if getattr(config, RANDOM_INIT_MARK, None) is True and not any(folder.glob("*.safetensors")):
+        return None
+    raise ModelError(
+        f"{folder} has neither {WEIGHTS} nor {INDEX}; "
+        f'to start from random weights, put "{RANDOM_INIT_MARK}": true in its config.json'
+    )
 
 
-def stored_shapes(folder: Path, config: PreTrainedConfig) -> dict[str, list[int]] | None:
-    """The shape of each tensor on disk, once every file is found whole. None for a random start."""
-    files = [folder / name for name in _weight_files(folder)]
-    if files == [folder / _WEIGHTS] and not files[0].is_file():
-        if any(folder.glob("pytorch_model*.bin")):
-            raise ModelError(
-                f"{folder} has only pickled weights, which Baton never reads; save as safetensors"
-            )
-        if getattr(config, RANDOM_INIT_MARK, None) is True and not any(folder.glob("*.safetensors")):
-            return None
-        raise ModelError(
-            f"{folder} has neither {_WEIGHTS} nor {_INDEX}; "
-            f'to start from random weights, put "{RANDOM_INIT_MARK}": true in its config.json'
-        )
-    quantized = any(getattr(part, "quantization_config", None) for part in (config, config.get_text_config()))
-    shapes = {}
-    for file in files:
-        for name, (dtype, shape) in _read_header(file).items():
-            if quantized and dtype not in _UNQUANTIZED_DTYPES:
-                raise ModelError(
-                    f"{file} is quantized ({name} is {dtype}); training needs the unquantized model"
-                )
-            shapes[name] = shape
-    return shapes
+def needs_own_reader(checkpoint: Checkpoint, config: PreTrainedConfig) -> bool:
+    """from_pretrained knows more old names, but cannot dequantize unaided or find Kimi's language model."""
+    nested = config.model_type == "deepseek_v3" and "language_model.model.norm.weight" in checkpoint.shapes
+    return checkpoint.is_quantized or nested
 
 
 def _download(hub_id: str, patterns: list[str]) -> Path:
@@ -99,24 +81,18 @@ def _download(hub_id: str, patterns: list[str]) -> Path:
         ) from error
 
 
-def _weight_files(folder: Path) -> list[str]:
-    if (folder / _WEIGHTS).is_file() or not (folder / _INDEX).is_file():
-        return [_WEIGHTS]
-    try:
-        return sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ModelError(f"{folder / _INDEX} has no valid weight_map: {error}") from error
-
-
-def _read_header(file: Path) -> dict[str, tuple[str, list[int]]]:
-    try:
-        with safe_open(file, framework="pt") as tensors:
-            slices = {name: tensors.get_slice(name) for name in tensors.offset_keys()}
-            return {name: (part.get_dtype(), part.get_shape()) for name, part in slices.items()}
-    except (OSError, SafetensorError) as error:
-        raise ModelError(
-            f"{file} is not a whole safetensors file; copy or download it again: {error}"
-        ) from error
+def _read(checkpoint: Checkpoint, folder: Path, dtype: torch.dtype) -> PreTrainedModel:
+    model = build_skeleton(str(folder), dtype)
+    manifest = build_manifest(model)
+    checkpoint.check(manifest)
+    weights = [checkpoint.read(spec, getattr(torch, spec.dtype)) for spec in manifest.parameters]
+    trainable = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+    bind_weights(model, manifest, weights)
+    for name in trainable:
+        model.get_parameter(name).requires_grad_()
+    if (folder / GENERATION_CONFIG_NAME).is_file():
+        model.generation_config = GenerationConfig.from_pretrained(folder)
+    return model
 
 
 def _pretrained(folder: Path, config: PreTrainedConfig, dtype: torch.dtype) -> PreTrainedModel:

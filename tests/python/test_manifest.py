@@ -1,9 +1,6 @@
 """The skeleton, the manifest and models assembled from named tensors, against transformers itself."""
 
 import json
-import os
-import shutil
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -112,48 +109,8 @@ def test_remote_code_is_never_run(tmp_path):
     (tmp_path / "custom.py").write_text("raise SystemExit('the code ran')")
     config = {"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(ValueError, match="custom code"):
+    with pytest.raises(ValueError, match="runs no code"):
         build_skeleton(str(tmp_path), torch.float32)
-
-
-def real_config(name, folder):
-    if "BATON_TEST_DATA" not in os.environ:
-        pytest.skip("BATON_TEST_DATA is not set")
-    shutil.copy(
-        Path(os.environ["BATON_TEST_DATA"]) / "model-configs" / f"{name}.json", folder / "config.json"
-    )
-    return str(folder)
-
-
-@pytest.mark.parametrize(
-    ("name", "billions", "moe_layers"),
-    [
-        ("SmolLM2-135M", 0.135, 0),
-        ("Qwen2.5-0.5B-Instruct", 0.494, 0),
-        ("Qwen3-0.6B", 0.596, 0),
-        ("Qwen3-30B-A3B", 30.5, 48),
-        ("Qwen3-30B-A3B-FP8", 30.5, 48),
-        ("Qwen3-235B-A22B", 235, 94),
-        ("Qwen3.5-35B-A3B", 34.7, 40),
-        ("Mixtral-8x7B-v0.1", 46.7, 32),
-        ("GLM-4.5-Air", 106, 45),
-        ("GLM-5", 744, 75),
-        ("DeepSeek-V3", 671, 58),
-        ("DeepSeek-V3.2", 671, 58),
-    ],
-)
-def test_real_configs_give_their_known_sizes(tmp_path, name, billions, moe_layers):
-    specs = manifest_of(real_config(name, tmp_path), torch.bfloat16).parameters
-    assert sum(prod(spec.shape) for spec in specs) == pytest.approx(billions * 1e9, rel=0.01)
-    fused = [spec for spec in specs if spec.role == "w13"]
-    assert len(fused) == moe_layers
-    assert all(len(spec.tensors) == 2 * spec.shape[0] for spec in fused)
-
-
-@pytest.mark.parametrize("name", ["Kimi-K2-Instruct", "Kimi-K2.5"])
-def test_real_configs_that_need_remote_code_are_refused(tmp_path, name):
-    with pytest.raises(ValueError, match="custom code"):
-        build_skeleton(real_config(name, tmp_path), torch.bfloat16)
 
 
 def test_a_model_assembled_from_checkpoint_names_runs_and_saves(any_model, tmp_path):

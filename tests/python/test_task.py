@@ -38,13 +38,14 @@ class Inputs:
         self.reward.write_text("def score(sample):\n    return len(sample.response)\n")
         self.job = {
             "seed": 0,
-            "model": {"path": str(self.model), "dtype": "bfloat16"},
+            "model": {"path": str(self.model), "dtype": "bfloat16", "train_path": None},
             "data": {"path": str(self.data), "prompt_key": "prompt", "label_key": "label"}
             | {"chat": False, "shuffle": False},
             "reward": {"function": f"{self.reward}:score", "timeout": 30},
             "rollout": {"max_new_tokens": 4},
             "cluster": {"device": "cpu"},
-            "trainer": {"reference_model": None},
+            "trainer": {"reference_model": None, "sharding": "replicated"},
+            "engine": {"kind": "torch", "parallel": {"ranks": 1}},
         }
         self.service = Service()
 
@@ -175,12 +176,6 @@ def test_weights_that_do_not_fit_are_never_replaced_by_random_ones(inputs, repla
     assert "model.norm.weight" in inputs.refusal("model.path")
     with pytest.raises(ValueError, match=f"model.norm.weight {cause}"):
         load_model(str(inputs.model))
-
-
-def test_quantized_weights_are_refused(inputs):
-    save_file({"weight": torch.zeros(2, dtype=torch.float8_e4m3fn)}, inputs.model / "model.safetensors")
-    inputs.edit(quantization_config={"quant_method": "fp8"})
-    assert "is quantized" in inputs.refusal("model.path")
 
 
 def test_a_models_own_code_is_never_run(inputs):

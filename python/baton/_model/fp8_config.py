@@ -39,7 +39,7 @@ def fp8_scheme(given: Mapping[str, Any]) -> Fp8Scheme:
 
 
 def fp8_selector(given: Mapping[str, Any], scaled: frozenset[str]) -> Selector:
-    """`scaled` are the modules that a checkpoint of this config holds a scale for. If any, they decide."""
+    """`scaled` are the modules that a checkpoint of this config holds a scale for, if there is one."""
     config = parse(_Config, given, "quantization_config")
     scheme = fp8_scheme(given)
     require("activation_scheme", config.activation_scheme.lower(), "dynamic")
@@ -53,11 +53,9 @@ def fp8_selector(given: Mapping[str, Any], scaled: frozenset[str]) -> Selector:
     def select(module: Module) -> Fp8Scheme | None:
         if "Linear" not in module.classes or module.is_head:
             return None
-        if scaled:
-            return None if scaled.isdisjoint(module.names) else scheme
-        if module.names[0].rpartition(".")[2] in _GATES or any(map(excluded, module.names)):
-            return None
-        return scheme
+        names = module.names + module.holders
+        left_alone = scaled.isdisjoint(names) if scaled else names[0].rpartition(".")[2] in _GATES
+        return None if left_alone or any(map(excluded, names)) else scheme
 
     return select
 

@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from transformers.core_model_loading import revert_weight_conversion
 
 from baton._messages import Manifest, ParameterSpec, TensorSpec
+from baton._model.architecture import read_architecture
 
 _Role = Literal["plain", "w13", "w2"]
 
@@ -38,7 +39,8 @@ def build_manifest(skeleton: PreTrainedModel) -> Manifest:
                 tensors=tensors[name],
             )
             for name in aliases
-        ]
+        ],
+        read_architecture(skeleton),
     )
 
 

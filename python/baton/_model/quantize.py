@@ -10,6 +10,8 @@ from baton._messages import Fp8Scheme, IntScheme, Scheme
 
 WORD_BITS = 32
 
+_FP8_VALUES = torch.arange(256, dtype=torch.uint8, device="cpu").view(torch.float8_e4m3fn).float()
+
 
 def quantize(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
     """The arrays of one matrix, keyed as in a checkpoint."""
@@ -45,13 +47,23 @@ def _from_int(arrays: Mapping[str, Tensor], scheme: IntScheme, rows: int, column
 
 def _unpack(words: Tensor, bits: int, count: int) -> Tensor:
     """The first `count` unsigned fields along the last axis, lowest bits first."""
-    shifts = torch.arange(0, WORD_BITS, bits, dtype=words.dtype, device=words.device)
-    fields = words.contiguous().unsqueeze(-1) >> shifts
-    return fields.bitwise_and_((1 << bits) - 1).flatten(-2)[..., :count]
+    fields = words.clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    if bits == 4:
+        # Giving each nibble a byte is several times faster than a shift that broadcasts over a short axis.
+        pairs = fields.to(torch.int16)
+        fields = pairs.bitwise_or_(pairs << 4).bitwise_and_(0x0F0F).view(torch.uint8)
+    return fields[..., :count]
+
+
+def _decode_fp8(codes: Tensor) -> Tensor:
+    if not codes.is_cpu:
+        return codes.float()
+    # On the CPU, PyTorch's own cast takes five times as long as this lookup.
+    return _FP8_VALUES.index_select(0, codes.view(torch.uint8).int().flatten()).view(codes.shape)
 
 
 def _from_fp8(arrays: Mapping[str, Tensor], scheme: Fp8Scheme, rows: int, columns: int) -> Tensor:
-    values = arrays["weight"].float()
+    values = _decode_fp8(arrays["weight"])
     if scheme.block is None:
         return values.mul_(arrays["weight_scale"].float().reshape(*values.shape[:-2], 1, 1))
     block_rows, block_columns = scheme.block

@@ -43,7 +43,9 @@ def _selector(config: Mapping[str, Any], stored_names: Iterable[str]) -> Selecto
     if method == "compressed-tensors":
         return int_selector(config, serving=True)
     if method == "fp8":
-        scales = (name for name in stored_names if name.endswith(("_scale", "_scale_inv")))
+        scales = (
+            name for name in stored_names if name.endswith((".weight_scale", "_proj_scale", "_scale_inv"))
+        )
         return fp8_selector(config, frozenset(name.rpartition(".")[0] for name in scales))
     # An unknown method passes through, so a slip must not pass for one.
     if meant := _METHODS.get(re.sub(r"[^a-z0-9]", "", str(method).lower())):
@@ -72,7 +74,8 @@ class _Modules:
             classes = frozenset(base.__name__ for base in type(owner).__mro__[:-1])
         else:
             return []
-        return [Module(spellings(name.rpartition(".")[0]), classes, owner is self._head) for name in tensors]
+        shared = classes, owner is self._head, spellings(path)
+        return [Module(spellings(name.rpartition(".")[0]), *shared) for name in tensors]
 
 
 def _scheme_of(spec: ParameterSpec, modules: _Modules, select: Selector) -> Scheme | None:

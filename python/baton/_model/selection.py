@@ -24,6 +24,8 @@ class Module(NamedTuple):
     classes: frozenset[str]
     """Its class and that class's bases."""
     is_head: bool = False
+    holders: tuple[str, ...] = ()
+    """The names of the module that holds it in memory, which for an expert is that of all experts."""
 
 
 Selector = Callable[[Module], Scheme | None]

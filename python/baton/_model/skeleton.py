@@ -1,21 +1,21 @@
 """A model's structure without its weights, and the way to put weights into it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.core_model_loading import build_glob_alternation
 from transformers.initialization import meta_device_safe_creation_ops
 
 from baton._messages import Manifest
+from baton._model.config import read_config
 
 
 def build_skeleton(folder: str, dtype: torch.dtype) -> PreTrainedModel:
     """The unquantized model, with its state dict on the meta device and its other buffers on the CPU."""
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    for part in (config, config.get_text_config()):
-        vars(part).pop("quantization_config", None)
+    config = read_config(Path(folder))
     with torch.random.fork_rng(devices=[]):
         with torch.device("meta"), meta_device_safe_creation_ops():
             model: PreTrainedModel = AutoModelForCausalLM.from_config(

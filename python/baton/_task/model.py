@@ -1,6 +1,5 @@
 """What the task process learns about a model without loading its weights."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,9 +8,14 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer, GenerationConfig, GradientCheckpointingLayer, PreTrainedTokenizerBase
 
-from baton._loading import ModelError, find_model, read_config, stored_shapes
-from baton._messages import Manifest
+from baton._loading import find_model, needs_own_reader, open_checkpoint
+from baton._messages import Described, Manifest
+from baton._model.architecture import apply_moe_layer_freq, kv_values_per_token
+from baton._model.config import read_config, read_quantization_config
+from baton._model.files import ModelError, stored_names
 from baton._model.manifest import build_manifest
+from baton._model.schemes import apply_schemes
+from baton._model.selection import SchemeError
 from baton._model.skeleton import build_skeleton
 from baton._task.errors import bad_input
 
@@ -23,18 +27,46 @@ class ModelSource:
 
     def __init__(self, path: str, dtype: str, key: str) -> None:
         self._path = path
-        self._key = key
+        self.key = key
         self._dtype: torch.dtype = getattr(torch, dtype)
         with self._blamed("cannot read the model"):
             self.folder = find_model(path, weights=False)
-            self._config = read_config(self.folder)
-            self._text_config = self._config.get_text_config()
+            self.config = read_config(self.folder)
+            self.text_config = self.config.get_text_config()
         with self._blamed("cannot build a causal language model"):
-            skeleton = build_skeleton(str(self.folder), self._dtype)
-            self.manifest: Manifest = build_manifest(skeleton)
-        self.can_recompute = any(isinstance(part, GradientCheckpointingLayer) for part in skeleton.modules())
-        self.vocabulary: int = self._text_config.vocab_size
-        self.context: int | None = getattr(self._text_config, "max_position_embeddings", None)
+            self._skeleton = build_skeleton(str(self.folder), self._dtype)
+            self._layers_made_dense = apply_moe_layer_freq(self._skeleton)
+            self.manifest: Manifest = build_manifest(self._skeleton)
+        modules = self._skeleton.modules()
+        self.can_recompute = any(isinstance(part, GradientCheckpointingLayer) for part in modules)
+        self.vocabulary: int = self.text_config.vocab_size
+        self.context: int | None = getattr(self.text_config, "max_position_embeddings", None)
+
+    def describe(self, job: Mapping[str, Any]) -> Described:
+        """The model as the job serves it."""
+        with self._blamed("cannot read the model"):
+            own = read_quantization_config(self.folder)
+            chosen = job["model"].get("quantization_config", own)
+            stored = stored_names(self.folder) if chosen and chosen == own else []
+        try:
+            manifest = apply_schemes(self.manifest, self._skeleton, chosen, stored)
+        except SchemeError as error:
+            origin = "" if "quantization_config" in job["model"] else f"as {self.folder}/config.json has it: "
+            raise bad_input("model.quantization_config", f"{origin}{error}") from error
+        return Described(
+            manifest=manifest,
+            quantization_config=chosen,
+            kv_bytes_per_token=kv_values_per_token(self.text_config) * self._dtype.itemsize,
+            gpu_memory=[] if job["cluster"]["device"] == "cpu" else _gpu_memory(),
+        )
+
+    def require_runnable(self) -> None:
+        if self._layers_made_dense:
+            raise bad_input(
+                self.key,
+                f"moe_layer_freq in {self.folder}/config.json makes layers {self._layers_made_dense} dense, "
+                "but transformers gives them experts; Baton can plan this model but not run it",
+            )
 
     def has_tokenizer(self) -> bool:
         return any((self.folder / name).is_file() for name in _TOKENIZER_FILES)
@@ -46,18 +78,23 @@ class ModelSource:
             )
         # Where the files are absent, transformers makes a tokenizer of special tokens alone.
         if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise bad_input(self._key, f"{self.folder} has no tokenizer; save one there with save_pretrained")
+            raise bad_input(self.key, f"{self.folder} has no tokenizer; save one there with save_pretrained")
         return tokenizer
 
-    def fetch_weights(self) -> None:
+    def fetch_weights(self, *, by_rows: bool) -> None:
+        """`by_rows` says that trainer ranks will read their own rows, which takes today's tensor names."""
         with self._blamed("cannot read the weights"):
             self.folder = find_model(self._path, weights=True)
-            stored = stored_shapes(self.folder, self._config)
-        if stored is not None and (misfit := _misfit(self.manifest, stored)):
-            raise bad_input(self._key, f"the weights in {self.folder} do not fit its config.json: {misfit}")
+            checkpoint = open_checkpoint(self.folder, self.config)
+            if checkpoint is None:
+                return
+            if by_rows or needs_own_reader(checkpoint, self.config) or checkpoint.holds(self.manifest):
+                checkpoint.check(self.manifest)
+            elif misfit := _misfit(self.manifest, checkpoint.shapes):
+                raise ModelError(f"the weights in {self.folder} do not fit its config.json: {misfit}")
 
     def stop_tokens(self, tokenizer: PreTrainedTokenizerBase) -> list[int]:
-        sources: list[object] = [tokenizer, self._config, self._text_config]
+        sources: list[object] = [tokenizer, self.config, self.text_config]
         if (self.folder / "generation_config.json").is_file():
             with self._blamed("cannot read generation_config.json"):
                 sources.append(GenerationConfig.from_pretrained(self.folder))
@@ -67,58 +104,18 @@ class ModelSource:
             tokens.update([ids] if isinstance(ids, int) else ids or [])
         return sorted(tokens)
 
-    def quantization_config(self) -> dict[str, Any] | None:
-        """As config.json has it, since transformers blurs null and empty."""
-        config = json.loads((self.folder / "config.json").read_bytes())
-        found = config.get("quantization_config")
-        if found is None:
-            found = (config.get("text_config") or {}).get("quantization_config")
-        if found is not None and not isinstance(found, dict):
-            raise bad_input(self._key, f"quantization_config in {self.folder}/config.json must be an object")
-        return found
-
-    def kv_bytes_per_token(self) -> int:
-        """As if every layer kept full keys and values, which overstates sliding and linear attention."""
-        config = self._text_config
-        heads = getattr(config, "num_attention_heads", None)
-        if not heads:
-            return 0
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        key_size = getattr(config, "qk_head_dim", None) or head_size
-        value_size = getattr(config, "v_head_dim", None) or head_size
-        kv_heads = getattr(config, "num_key_value_heads", None) or heads
-        return int(config.num_hidden_layers * kv_heads * (key_size + value_size) * self._dtype.itemsize)
-
     @contextmanager
     def _blamed(self, problem: str) -> Iterator[None]:
         """transformers reports a bad file with an exception of any type."""
         try:
             yield
         except ModelError as error:
-            raise bad_input(self._key, str(error)) from error
+            raise bad_input(self.key, str(error)) from error
         except Exception as error:
-            raise bad_input(self._key, f"{self._path}: {problem}: {type(error).__name__}: {error}") from error
+            raise bad_input(self.key, f"{self._path}: {problem}: {type(error).__name__}: {error}") from error
 
 
-def check_reference(reference: ModelSource, model: ModelSource, tokenizer: PreTrainedTokenizerBase) -> None:
-    """The reference scores the model's token ids, so they must mean the same to both."""
-    key = "trainer.reference_model"
-    advice = "use a model with the same tokenizer"
-    if reference.vocabulary != model.vocabulary:
-        sizes = f"{reference.vocabulary} tokens and the model's has {model.vocabulary}"
-        raise bad_input(key, f"the reference model's vocabulary has {sizes}; {advice}")
-    if reference.has_tokenizer():
-        # Fine-tuning often renames or adds special tokens, so only the base vocabulary is compared.
-        added = tokenizer.added_tokens_decoder
-        theirs = reference.load_tokenizer().get_vocab()
-        for token, index in tokenizer.get_vocab().items():
-            if index not in added and theirs.get(token) != index:
-                raise bad_input(
-                    key, f"the reference model's vocabulary lacks {token!r} at id {index}; {advice}"
-                )
-
-
-def gpu_memory() -> list[int]:
+def _gpu_memory() -> list[int]:
     """Reading a device's properties creates no CUDA context."""
     return [
         torch.cuda.get_device_properties(index).total_memory for index in range(torch.cuda.device_count())

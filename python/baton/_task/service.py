@@ -1,7 +1,8 @@
 """The task process's answers to the coordinator."""
 
 from baton._channel import Request, RequestError, unexpected
-from baton._messages import Message, Prepare, Prompts, Score, Scores, TakePrompts
+from baton._messages import Describe, Message, Prepare, Prompts, Score, Scores, TakePrompts
+from baton._task.model import ModelSource
 from baton._task.task import Task
 
 
@@ -14,6 +15,8 @@ class Service:
             case Prepare(job):
                 self._task = Task(job)
                 return self._task.prepared
+            case Describe(job):
+                return ModelSource(job["model"]["path"], job["model"]["dtype"], "model.path").describe(job)
             case TakePrompts(position, count):
                 task = self._prepared_task()
                 if position < 0 or count < 0:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from baton import _messages
+from baton._engine.support import parallel_obstacle
 from baton._messages import Logprobs, Prepared, Prompt, Tokens
 from baton._task.command import check_command
+from baton._task.companions import check_same_model, check_vocabulary
 from baton._task.data import read_rows
 from baton._task.errors import bad_input
-from baton._task.model import ModelSource, check_reference, gpu_memory
+from baton._task.model import ModelSource
 from baton._task.order import row_at
 from baton._task.prompts import PromptEncoder
 from baton._task.reward import Reward
@@ -30,7 +32,11 @@ class Task:
         data = job["data"]
         self._rows = read_rows(Path(data["path"]), data["prompt_key"], data["label_key"])
         self._reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
-        model = ModelSource(job["model"]["path"], job["model"]["dtype"], "model.path")
+        model = self._runnable_model(job["model"]["path"], "model.path")
+        model.describe(job)
+        if obstacle := parallel_obstacle(model.config, job["engine"]["parallel"]):
+            size, reason = obstacle
+            raise bad_input(f"engine.parallel.{size}", reason)
         if job["trainer"].get("activation_checkpointing") and not model.can_recompute:
             raise bad_input(
                 "trainer.activation_checkpointing", "this model does not support it; remove the key"
@@ -45,18 +51,23 @@ class Task:
             max_new_tokens=job["rollout"]["max_new_tokens"],
         ).encode(self._rows)
         longest_prompt = max(map(len, self._prompts))
-        self._prepare_reference(model, longest_prompt + job["rollout"]["max_new_tokens"])
-        model.fetch_weights()
+        trained = self._trained_model(model)
+        reference = self._reference(model, longest_prompt + job["rollout"]["max_new_tokens"])
+        for source in filter(None, (reference, trained or model)):
+            source.fetch_weights(by_rows=job["trainer"].get("sharding") == "fsdp2")
+        # Again, since the weights that have now arrived show which tensors are FP8.
+        described = model.describe(job)
         self.prepared = Prepared(
             model_folder=str(model.folder),
-            manifest=model.manifest,
-            quantization_config=job["model"].get("quantization_config", model.quantization_config()),
+            train_folder=str(trained.folder) if trained else None,
+            manifest=described.manifest,
+            quantization_config=described.quantization_config,
             rows=len(self._rows),
             longest_prompt=longest_prompt,
             stop_tokens=model.stop_tokens(self._tokenizer),
-            kv_bytes_per_token=model.kv_bytes_per_token(),
+            kv_bytes_per_token=described.kv_bytes_per_token,
             probe=_probe(self._prompts, model),
-            gpu_memory=[] if job["cluster"]["device"] == "cpu" else gpu_memory(),
+            gpu_memory=described.gpu_memory,
         )
 
     def prompt_at(self, position: int) -> Prompt:
@@ -87,20 +98,33 @@ class Task:
             self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         )
 
-    def _prepare_reference(self, model: ModelSource, longest_sample: int) -> None:
-        key = "trainer.reference_model"
+    def _runnable_model(self, path: str, key: str) -> ModelSource:
+        model = ModelSource(path, self._job["model"]["dtype"], key)
+        model.require_runnable()
+        return model
+
+    def _trained_model(self, model: ModelSource) -> ModelSource | None:
+        path = self._job["model"].get("train_path")
+        if path is None:
+            return None
+        trained = self._runnable_model(path, "model.train_path")
+        check_same_model(trained, model)
+        check_vocabulary(trained, model, self._tokenizer)
+        return trained
+
+    def _reference(self, model: ModelSource, longest_sample: int) -> ModelSource | None:
         path = self._job["trainer"].get("reference_model")
         if path is None:
-            return
-        reference = ModelSource(path, self._job["model"]["dtype"], key)
-        check_reference(reference, model, self._tokenizer)
+            return None
+        reference = self._runnable_model(path, "trainer.reference_model")
+        check_vocabulary(reference, model, self._tokenizer)
         if reference.context is not None and longest_sample > reference.context:
             raise bad_input(
-                key,
+                reference.key,
                 f"samples reach {longest_sample} tokens, past the reference model's context of "
                 f"{reference.context}; use a reference with a longer one",
             )
-        reference.fetch_weights()
+        return reference
 
 
 def _probe(prompts: Sequence[Tokens], model: ModelSource) -> Logprobs:
