@@ -51,7 +51,7 @@ class ModelSource:
         try:
             manifest = apply_schemes(self.manifest, self._skeleton, chosen, stored)
         except SchemeError as error:
-            origin = "" if "quantization_config" in job["model"] else f"as {self.folder}/config.json has it: "
+            origin = "" if "quantization_config" in job["model"] else f"in {self.folder}/config.json: "
             raise bad_input("model.quantization_config", f"{origin}{error}") from error
         return Described(
             manifest=manifest,
