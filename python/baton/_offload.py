@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from baton._fsdp import private_views, reshard
 from baton._memory import return_free_memory
 from baton._messages import Tag
+from baton._model.parts import local_values
 
 _ALIGNMENT = 64
 
@@ -27,12 +29,14 @@ class Offloader:
 
     def is_stale(self, tensor: Tensor) -> bool:
         """Whether the tensor is a view of memory that an attached tensor has since moved out of."""
-        return bool(self._left_behind) and tensor.untyped_storage() in self._left_behind
+        return bool(self._left_behind) and local_values(tensor).untyped_storage() in self._left_behind
 
     def sleep(self, tag: Tag) -> None:
         if tag in self._parked:
             return
-        self._parked[tag] = [tensor for tensor in self._tensors(tag) if tensor.device == self._device]
+        reshard(self.modules)
+        held = (local_values(tensor) for tensor in self._tensors(tag))
+        self._parked[tag] = [tensor for tensor in _with_bases(held) if tensor.device == self._device]
         groups = _by_storage(self._parked[tag])
         if self._device.type == "cuda":
             for group in groups:
@@ -55,6 +59,7 @@ class Offloader:
         if tag == "weights":
             yield from parameters
             yield from (buffer for module in self.modules for buffer in module.buffers())
+            yield from private_views(self.modules)
         else:
             yield from (parameter.grad for parameter in parameters if parameter.grad is not None)
             yield from _tensors_in(self.optimizer.state if self.optimizer is not None else {})
@@ -86,11 +91,21 @@ def _tensors_in(state: object) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
+def _with_bases(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """A view keeps its base alive, and with it the old memory, even after the view has moved."""
+    for tensor in tensors:
+        yield tensor
+        base = tensor._base
+        if base is not None and base.untyped_storage() is tensor.untyped_storage():
+            yield base
+
+
 def _by_storage(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
     """Tensors that share memory move together, so that they still share it afterwards."""
     groups: dict[int, list[Tensor]] = {}
     for tensor in tensors:
-        if tensor.numel() > 0:
+        # An empty shard may still be a view of padding.
+        if tensor.untyped_storage().nbytes() > 0:
             groups.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
     return list(groups.values())
 

@@ -14,11 +14,13 @@ from transformers import PreTrainedModel
 from baton import _messages as wire
 from baton._batch import Batch
 from baton._channel import Channel, Request, unexpected
-from baton._model.assemble import assemble_model
-from baton._model.logprobs import candidate_logprobs
+from baton._fsdp import reshard
+from baton._model.assemble import find_sources
+from baton._model.gathering import Gathering
+from baton._model.probe import ServedModel
 from baton._offload import Offloader
 from baton._publisher import Publisher
-from baton._saving import save_model
+from baton._saving import FinalModel
 
 
 class JobError(RuntimeError):
@@ -28,7 +30,7 @@ class JobError(RuntimeError):
 class Trainer:
     """One trainer rank. Entering it returns once this rank holds its device.
 
-    With several ranks, torch.distributed is initialised by then.
+    torch.distributed is initialised by then.
     """
 
     rank: int
@@ -53,6 +55,8 @@ class Trainer:
             torch.cuda.set_device(self.device)
         self._version = self._welcome.version
         self._finished = False
+        self._served_folder = self._welcome.served_folder or self.model_path
+        self._served: ServedModel | None = None
         self._model: nn.Module | None = None
         self._final_tensors: Mapping[str, Tensor] | None = None
         self._offloader = Offloader(self.device, self.config["run_dir"])
@@ -60,7 +64,8 @@ class Trainer:
         self._publisher = Publisher(self.device, max(1, torch.get_num_threads() // 2))
         self._worker = Channel(os.environ["BATON_WORKER"], self._publisher.serve)
         _expect(wire.Ok, self._worker.call(wire.Hello("trainer", self.rank)))
-        if self.ranks > 1:
+        # A script that calls fully_shard needs a group even of one rank.
+        if self.ranks > 1 or self.config["trainer"].get("command"):
             dist.init_process_group(
                 "nccl" if self.device.type == "cuda" else "gloo",
                 init_method=f"file://{self._welcome.rendezvous}",
@@ -113,15 +118,17 @@ class Trainer:
         row: dict[str, float | None] = {name: float(value) for name, value in (metrics or {}).items()}
         if row and self._version == 0:
             raise ValueError("version 0 has no step, so it takes no metrics")
-        self._hold(None if tensors is None else dict(tensors))
-        # Whatever still refers to an attached tensor's memory would keep it on the device.
-        del tensors
         try:
-            _expect(
-                wire.Ok, self._coordinator.call(wire.Publish(self._version, row), also_serve=[self._worker])
-            )
+            whole = self._hold(None if tensors is None else dict(tensors))
+            # Whatever still refers to an attached tensor's memory would keep it on the device.
+            del tensors
+            message = wire.Publish(self._version, row, self._fingerprints())
+            _expect(wire.Ok, self._coordinator.call(message, also_serve=[self._worker]))
         finally:
             self._publisher.release()
+        if not whole:
+            # The engines found the rest on other ranks, but the run could not be saved when it ends.
+            raise JobError(f"trainer {self.rank} published only some tensors; each rank must name them all")
         self._version += 1
 
     def __iter__(self) -> Iterator[Batch]:
@@ -130,42 +137,57 @@ class Trainer:
             reply = self._coordinator.call(wire.NextBatch())
             if isinstance(reply, wire.Finished):
                 self._finished = True
-                if self.rank == 0:
-                    self._save(reply.output_folder)
+                self._save(reply.output_folder)
             else:
                 yield Batch._from_message(_expect(wire.Batch, reply), self.device)
 
-    def _hold(self, tensors: Mapping[str, Tensor] | None) -> None:
-        for name, tensor in (tensors or {}).items():
+    def _hold(self, given: Mapping[str, Tensor] | None) -> bool:
+        """Whether the tensors make a whole model. If not, the worker's coverage check says what is amiss."""
+        shards = reshard(self._offloader.modules)
+        if given is not None:
+            given = {name: shards.get(id(tensor), tensor) for name, tensor in given.items()}
+        if self._version == self.config["schedule"]["steps"]:
+            self._final_tensors = given
+        tensors = self._attached_tensors() if given is None else given
+        with Gathering(tensors, self.device).failing_together():
+            self._refuse_stale(given or {})
+            self._publisher.hold(self._version, tensors, None)
+        if self._welcome.probe is not None:
+            if self._served is None:
+                self._served = ServedModel(self._served_folder, self._welcome.manifest, self.device)
+            self._publisher.probe = self._served.logprobs(tensors, self._welcome.probe)
+        return find_sources(self._welcome.manifest, tensors) is not None
+
+    def _refuse_stale(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in tensors.items():
             if self._offloader.is_stale(tensor):
                 raise ValueError(
                     f"{name} is an old view of an attached tensor, which offloading has moved since. "
                     "Take the tensors anew for each publish, or call publish() without any"
                 )
-        if self._version == self.config["schedule"]["steps"]:
-            self._final_tensors = tensors
-        probe = None
-        if self._welcome.probe is not None and (model := self._model_over(tensors)) is not None:
-            probe = candidate_logprobs(model, self._welcome.probe)
-        self._publisher.hold(self._version, self._attached_tensors() if tensors is None else tensors, probe)
 
     def _attached_tensors(self) -> Mapping[str, Tensor]:
         if self._model is None:
             raise ValueError("there is nothing to publish: call attach first, or pass named tensors")
         return self._model.state_dict()
 
-    def _model_over(self, tensors: Mapping[str, Tensor] | None) -> PreTrainedModel | None:
-        """None if the tensors do not make a whole model, which the worker's coverage check then reports."""
-        if tensors is None and isinstance(self._model, PreTrainedModel):
-            return self._model
-        named = self._attached_tensors() if tensors is None else tensors
-        return assemble_model(self.model_path, self._welcome.manifest, named)
+    def _fingerprints(self) -> list[wire.Fingerprint] | None:
+        """An engine of several ranks mixes the replicas' pieces, so its digest cannot compare them."""
+        mixed = self.ranks > 1 and self.config["engine"]["parallel"]["ranks"] > 1
+        return self._publisher.fingerprints() if mixed and self.config["update"]["digest"] else None
 
     def _save(self, folder: str) -> None:
-        model = self._model_over(self._final_tensors)
-        if model is None:
+        manifest, given = self._welcome.manifest, self._final_tensors
+        owner = self._model if given is None and isinstance(self._model, PreTrainedModel) else None
+        gathering = Gathering(self._attached_tensors() if given is None else given, self.device)
+        if self.rank > 0 and not gathering.sharded:
+            return
+        if (sources := gathering.sources(manifest)) is None:
             raise JobError("the last published tensors no longer make a whole model, so it cannot be saved")
-        save_model(model, self.model_path, folder)
+        model = FinalModel(self._served_folder, manifest, gathering, sources, owner, writes=self.rank == 0)
+        model.save(folder)
+        if any(spec.scheme is not None for spec in manifest.parameters):
+            model.save_quantized(f"{folder}-quantized", self._welcome.quantization_config or {})
 
     def _serve_coordinator(self, request: Request) -> wire.Message:
         match request.body:

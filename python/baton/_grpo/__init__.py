@@ -1,1 +1,1 @@
-"""The built-in GRPO trainer. It reaches Baton through the public client alone."""
+"""The built-in GRPO trainer. It takes batches and publishes through the public client alone."""

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 from transformers import PreTrainedModel
 
 from baton import Batch, load_model
 from baton._grpo.forward import recompute_activations, response_logits
 from baton._grpo.objective import clipped_loss, kl_estimate
-from baton._grpo.ranks import max_over_ranks, sum_gradients, sum_over_ranks
+from baton._grpo.ranks import max_over_ranks, sharded_gradient_norm, sum_gradients, sum_over_ranks
+from baton._grpo.sharding import load_sharded
 from baton._grpo.shares import MicroBatch, cut_share
 
 _LOGPROB_DIFF = "logprob/mean_abs_diff"
@@ -25,8 +28,10 @@ class Learner:
         self._settings = job["trainer"]
         self._device = device
         self._autocast = device.type == "cuda" and job["model"]["dtype"] == "bfloat16"
+        # The one shard of a single rank is the whole model.
+        self._sharded = self._settings.get("sharding") == "fsdp2" and dist.is_initialized()
         self.model = self._load(model_path, job["seed"])
-        self.reference = self._load_reference(job["seed"])
+        self.reference = self._load_reference(model_path, job["seed"])
         if self._settings["activation_checkpointing"]:
             recompute_activations(self.model)
         self._parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
@@ -38,7 +43,11 @@ class Learner:
             raise ValueError(f"cannot recompute log-probabilities given as '{batch.logprob_convention}'")
         vocabulary = self.model.config.get_text_config().vocab_size
         updates = cut_share(
-            batch, self._settings["micro_batch_size"], self._settings["accumulation"], vocabulary
+            batch,
+            self._settings["micro_batch_size"],
+            self._settings["accumulation"],
+            vocabulary,
+            self._sharded,
         )
         counts = [sum(len(part.advantages) for part in parts) for parts in updates]
         counts = sum_over_ranks(torch.tensor(counts, dtype=torch.int64, device=self._device)).tolist()
@@ -62,15 +71,20 @@ class Learner:
         return metrics
 
     def _load(self, path: str, seed: int) -> PreTrainedModel:
+        if self._sharded:
+            return load_sharded(path, seed, self._device)
         model = load_model(path, seed=seed)
         torch.nn.Module.to(model, self._device)
         return model
 
-    def _load_reference(self, seed: int) -> PreTrainedModel | None:
+    def _load_reference(self, model_path: str, seed: int) -> PreTrainedModel | None:
         if self._settings["kl_coefficient"] == 0:
             return None
         path = self._settings["reference_model"]
-        reference = copy.deepcopy(self.model) if path is None else self._load(path, seed)
+        if path is None and not self._sharded:
+            reference = copy.deepcopy(self.model)
+        else:
+            reference = self._load(path or model_path, seed)
         reference.requires_grad_(False)
         return reference
 
@@ -105,7 +119,7 @@ class Learner:
 
     def _step_optimizer(self, step: int, loss_so_far: Tensor) -> float:
         """Returns the gradient's norm before clipping."""
-        norm = torch.nn.utils.get_total_norm(sum_gradients(self._parameters))
+        norm = sharded_gradient_norm(self._parameters) if self._sharded else sum_gradients(self._parameters)
         finite = torch.stack([loss_so_far.isfinite(), norm.isfinite()])
         bad_losses, bad_norms = sum_over_ranks((~finite).long()).tolist()
         if bad_losses or bad_norms:
@@ -132,8 +146,9 @@ def _entropy(distributions: Tensor) -> Tensor:
 
 
 def _build_optimizer(parameters: Sequence[Tensor], settings: Mapping[str, Any]) -> torch.optim.Optimizer:
-    common = {"lr": settings["learning_rate"], "weight_decay": settings["weight_decay"], "fused": True}
+    common = {"lr": settings["learning_rate"], "weight_decay": settings["weight_decay"]}
     if settings["optimizer"] == "sgd":
-        return torch.optim.SGD(parameters, **common)
+        # DTensor has no fused SGD.
+        return torch.optim.SGD(parameters, fused=not isinstance(parameters[0], DTensor), **common)
     betas = settings["beta1"], settings["beta2"]
-    return torch.optim.AdamW(parameters, betas=betas, eps=settings["epsilon"], **common)
+    return torch.optim.AdamW(parameters, betas=betas, eps=settings["epsilon"], fused=True, **common)

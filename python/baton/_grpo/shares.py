@@ -26,15 +26,24 @@ class MicroBatch:
 
 
 def cut_share(
-    batch: Batch, micro_batch_size: int | None, accumulation: int | None, vocabulary: int
+    batch: Batch,
+    micro_batch_size: int | None,
+    accumulation: int | None,
+    vocabulary: int,
+    in_step: bool = False,
 ) -> list[list[MicroBatch]]:
-    """The micro-batches of each optimizer step. All ranks get as many steps, so the last may be empty."""
+    """The micro-batches of each optimizer step. All ranks get as many steps, so the last may be empty.
+
+    With `in_step` they also get as many micro-batches, some with no response token.
+    """
     advantages = group_advantages(batch.rewards, batch.groups)
     size = micro_batch_size or _affordable_size(batch, vocabulary)
     parts = [
         _micro_batch(batch, advantages, slice(start, start + size)) for start in range(0, len(batch), size)
     ]
     most_parts = int(max_over_ranks(torch.tensor(len(parts), device=batch.tokens.device)))
+    if in_step:
+        parts += [_idle(batch)] * (most_parts - len(parts))
     per_step = accumulation or max(most_parts, 1)
     return [parts[start : start + per_step] for start in range(0, most_parts, per_step)]
 
@@ -44,6 +53,12 @@ def _affordable_size(batch: Batch, vocabulary: int) -> int:
         return 1
     logits = int(batch.response_mask.sum(dim=1).max()) * vocabulary
     return max(1, min(_MOST_TOKENS // batch.tokens.shape[1], _MOST_LOGITS // logits))
+
+
+def _idle(batch: Batch) -> MicroBatch:
+    """Its passes make every collective of a real one, and add nothing to the gradient or the metrics."""
+    tokens, nothing = batch.tokens.new_zeros(1, 2), batch.logprobs.new_zeros(0)
+    return MicroBatch(tokens, tokens.bool(), nothing, nothing, batch.temperature)
 
 
 def _micro_batch(batch: Batch, advantages: Tensor, samples: slice) -> MicroBatch:

@@ -21,12 +21,12 @@ class Gathering:
 
     def __init__(self, tensors: Mapping[str, Tensor], device: torch.device) -> None:
         self.sharded = any(isinstance(tensor, DTensor) for tensor in tensors.values())
-        self._tensors = tensors
+        self.tensors = tensors
         self._device = device
 
     def sources(self, manifest: Manifest) -> Sources | None:
         """None on every rank unless all have a whole model, and would gather it by the same collectives."""
-        sources = find_sources(manifest, self._tensors)
+        sources = find_sources(manifest, self.tensors)
         if not self.sharded:
             return sources
         cuts = [[_cut(tile) for tile in tiles] for tiles in sources or []]

@@ -28,22 +28,27 @@ def local_part(name: str, tensor: Tensor) -> Tensor | LocalPart:
     """A plain tensor where the rank holds the whole by construction."""
     if not isinstance(tensor, DTensor):
         return tensor
-    mesh, values = tensor.device_mesh, local_values(tensor).detach()
-    refusal = f"cannot publish {name}, with placements {list(tensor.placements)}"
-    if (coordinate := mesh.get_coordinate()) is None:
-        raise ValueError(f"{refusal}: this rank is not in its mesh")
-    if any(type(placement) not in (Replicate, Shard, _StridedShard) for placement in tensor.placements):
-        raise ValueError(f"{refusal}: the ranks do not hold its values; redistribute to Shard or Replicate")
-    box = _box(tuple(tensor.shape), tuple(mesh.shape), tuple(coordinate), tuple(tensor.placements))
-    if box is None:
-        raise ValueError(f"{refusal}: this rank's shard is not one box; redistribute to Shard or Replicate")
+    box, values = held_box(name, tensor), local_values(tensor).detach()
     shape = [len(side) for side in box]
     if list(values.shape) != shape and (values.numel() > 0 or 0 not in shape):
-        raise ValueError(f"{refusal}: this rank's shard is {list(values.shape)} instead of {shape}")
+        raise _refusal(name, tensor, f"this rank's shard is {list(values.shape)} instead of {shape}")
     if all(type(placement) is Replicate for placement in tensor.placements):
         return values
     offsets = tuple(side.start for side in box)
     return LocalPart(values if values.numel() else values.new_empty(shape), offsets, tuple(tensor.shape))
+
+
+def held_box(name: str, tensor: DTensor) -> tuple[range, ...]:
+    """This rank's indices on each axis."""
+    mesh, advice = tensor.device_mesh, "redistribute it to Shard or Replicate"
+    if (coordinate := mesh.get_coordinate()) is None:
+        raise _refusal(name, tensor, "this rank is not in its mesh")
+    if any(type(placement) not in (Replicate, Shard, _StridedShard) for placement in tensor.placements):
+        raise _refusal(name, tensor, f"no rank holds its values; {advice}")
+    box = _box(tuple(tensor.shape), tuple(mesh.shape), tuple(coordinate), tuple(tensor.placements))
+    if box is None:
+        raise _refusal(name, tensor, f"this rank's shard is not one box; {advice}")
+    return box
 
 
 def gather(tensor: DTensor, device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -53,6 +58,10 @@ def gather(tensor: DTensor, device: torch.device, dtype: torch.dtype) -> Tensor:
         values, tensor.device_mesh, tensor.placements, shape=tensor.shape, stride=tensor.stride()
     )
     return moved.full_tensor()
+
+
+def _refusal(name: str, tensor: DTensor, reason: str) -> ValueError:
+    return ValueError(f"cannot publish {name}, with placements {list(tensor.placements)}: {reason}")
 
 
 @functools.cache

@@ -1,0 +1,34 @@
+"""The quantization_config of a checkpoint that Baton has quantized."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from baton._messages import Fp8Scheme, Manifest, ParameterSpec
+
+
+def explicit_config(given: Mapping[str, Any], manifest: Manifest) -> dict[str, Any]:
+    """Loaders differ in their defaults and in how they read patterns, so this lists what is left out."""
+    scheme = next(spec.scheme for spec in manifest.parameters if spec.scheme is not None)
+    left_out = _unquantized_modules(manifest)
+    if not isinstance(scheme, Fp8Scheme):
+        return {**given, "format": "pack-quantized", "quantization_status": "compressed", "ignore": left_out}
+    # It is another name for modules_to_not_convert, and some loaders prefer it.
+    kept = {key: value for key, value in given.items() if key != "ignored_layers"}
+    return kept | {
+        "fmt": "e4m3",
+        "activation_scheme": "dynamic",
+        "weight_block_size": scheme.block and list(scheme.block),
+        "modules_to_not_convert": left_out,
+    }
+
+
+def _unquantized_modules(manifest: Manifest) -> list[str]:
+    matrices = [spec for spec in manifest.parameters if len(spec.shape) > 1]
+    quantized = {module for spec in matrices if spec.scheme is not None for module in _modules(spec)}
+    return sorted({module for spec in matrices for module in _modules(spec)} - quantized)
+
+
+def _modules(spec: ParameterSpec) -> set[str]:
+    """By their names in memory and on disk."""
+    names = spec.name, *spec.aliases, *(tensor.name for tensor in spec.tensors)
+    return {name.rpartition(".")[0] for name in names}
