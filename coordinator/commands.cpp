@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
 
+#include "coordinator/plan_report.hpp"
 #include "coordinator/progress.hpp"
 #include "coordinator/run_folder.hpp"
 #include "coordinator/shell.hpp"
@@ -13,10 +14,15 @@ namespace {
 /// Writes the core's records to the run folder and the terminal.
 class Recorder {
  public:
-  explicit Recorder(const job::LoadedJob& loaded)
-      : folder_(loaded), progress_(loaded.job.schedule.steps), model_(core::final_model_folder(loaded.job)) {}
+  Recorder(const job::LoadedJob& loaded, const core::Setup& setup)
+      : folder_(loaded), progress_(loaded.job.schedule.steps), models_{core::final_model_folder(loaded.job)} {
+    if (setup.quantizes) {
+      models_.push_back(core::quantized_model_folder(loaded.job));
+    }
+  }
 
   void operator()(const core::PhaseRecord& record) { folder_.write(record); }
+  void operator()(const core::UpdateRecord& record) { folder_.write(record); }
   void operator()(const protocol::Fault& fault) { folder_.write(fault); }
 
   void operator()(const core::StepRecord& record) {
@@ -33,15 +39,18 @@ class Recorder {
   }
 
   void operator()(core::End end) {
-    if (!end.failure && !std::filesystem::exists(model_ / "config.json")) {
-      end.failure = fmt::format("trainer 0 left without saving a model in {}", model_.string());
+    for (const std::filesystem::path& model : models_) {
+      if (!end.failure && !std::filesystem::exists(model / "config.json")) {
+        end.failure = fmt::format("trainer 0 left without saving a model in {}", model.string());
+      }
     }
     progress_.interrupt();
     folder_.write(end);
     if (end.failure) {
       throw std::runtime_error(*end.failure);
     }
-    fmt::print("done: the trained model is in {}\n", model_.string());
+    fmt::print("done: the trained model is in {}{}\n", models_.front().string(),
+               models_.size() > 1 ? ", and quantized in " + models_.back().string() : "");
   }
 
   void operator()(const core::LaunchWorker& /*launch*/) {}
@@ -50,7 +59,8 @@ class Recorder {
  private:
   RunFolder folder_;
   Progress progress_;
-  std::filesystem::path model_;
+  /// The trained model, and then any quantized form of it.
+  std::vector<std::filesystem::path> models_;
   std::set<std::string> alarms_shown_;
 };
 
@@ -68,12 +78,17 @@ void run(const job::LoadedJob& loaded) {
   RunFolder::require_unused(loaded);
   Shell shell;
   const core::Setup setup = shell.prepare(loaded);
-  Recorder recorder(loaded);
+  Recorder recorder(loaded, setup);
   for (const std::string& line : setup.summary) {
     fmt::print("{}\n", line);
   }
   std::fflush(stdout);
   shell.run(setup, [&](const core::Effect& effect) { std::visit(recorder, effect); });
+}
+
+void plan(const job::LoadedJob& loaded, bool as_json) {
+  const core::Plan plan = Shell().plan(loaded);
+  fmt::print("{}\n", as_json ? plan_json(plan, loaded.job) : plan_text(plan, loaded.job));
 }
 
 }  // namespace baton::coordinator

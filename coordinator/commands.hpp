@@ -4,8 +4,9 @@
 
 namespace baton::coordinator {
 
-/// Both throw job::BadInput for a fault in the input, and another exception if the job fails.
+/// Each throws job::BadInput for a fault in the input, and another exception if the job fails.
 void check(const job::LoadedJob& loaded);
 void run(const job::LoadedJob& loaded);
+void plan(const job::LoadedJob& loaded, bool as_json);
 
 }  // namespace baton::coordinator

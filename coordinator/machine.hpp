@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "coordinator/core/setup.hpp"
+#include "coordinator/core/hardware.hpp"
 
 namespace baton::coordinator {
 

@@ -25,23 +25,38 @@ int main(int argc, char** argv) try {
   app.footer("Exit status: 0 done, 1 the job failed, 2 bad usage or input.");
   std::string file;
   std::vector<std::string> overrides;
-  const auto add_command = [&](const std::string& name, const std::string& description) {
+  const auto add_command = [&](const std::string& name, const std::string& description,
+                               std::string_view example) {
     CLI::App* command = app.add_subcommand(name, description);
     command->add_option("job", file, "The job's YAML file")->required();
     command->add_option("overrides", overrides, "key=value pairs, where a value is YAML");
-    command->footer(fmt::format("Example: baton {} job.yaml schedule.steps=20 run_dir=runs/short", name));
+    command->footer(fmt::format("Example: baton {} job.yaml {}", name, example));
     return command;
   };
-  const CLI::App* run = add_command("run", "Run a job");
-  add_command("check", "Check a job, its model, data and reward, and print it resolved");
+  const CLI::App* run = add_command("run", "Run a job", "schedule.steps=20 run_dir=runs/short");
+  add_command("check", "Check a job, its model, data and reward, and print it resolved", "schedule.steps=20");
+  CLI::App* plan =
+      add_command("plan", "Show who would hold and move what, from the model's config.json alone",
+                  "engine.parallel.ep=8 cluster.memory=64GiB");
+  bool as_json = false;
+  plan->add_flag("--json", as_json, "Print JSON in place of the tables");
+  // The same flag before the command's name, left out of the help.
+  app.add_flag("--json", as_json)->group("");
   try {
     app.parse(argc, argv);
+    if (as_json && !plan->parsed()) {
+      throw CLI::ValidationError("--json goes only with plan");
+    }
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kBadInput;
   }
 
-  const baton::job::LoadedJob loaded = baton::job::load_job(file, overrides);
-  (run->parsed() ? baton::coordinator::run : baton::coordinator::check)(loaded);
+  using baton::job::load_job;
+  if (plan->parsed()) {
+    baton::coordinator::plan(load_job(file, overrides, baton::job::Purpose::plan), as_json);
+  } else {
+    (run->parsed() ? baton::coordinator::run : baton::coordinator::check)(load_job(file, overrides));
+  }
   return EXIT_SUCCESS;
 } catch (const baton::job::BadInput& error) {
   std::fputs(error.what(), stderr);

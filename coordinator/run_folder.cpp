@@ -45,7 +45,8 @@ bool RunFolder::File::try_lock() {
 void RunFolder::require_unused(const job::LoadedJob& loaded) {
   std::error_code absent;
   const bool has_steps = fs::file_size(loaded.job.run_dir / kMetrics, absent) > 0 && !absent;
-  if (has_steps || fs::exists(core::final_model_folder(loaded.job), absent)) {
+  if (has_steps || fs::exists(core::final_model_folder(loaded.job), absent) ||
+      fs::exists(core::quantized_model_folder(loaded.job), absent)) {
     throw loaded.origins.blame("run_dir",
                                fmt::format("{} holds an earlier run's steps or a model, and resuming is "
                                            "not supported yet. Add run_dir=ANOTHER_FOLDER",
@@ -71,9 +72,26 @@ RunFolder::RunFolder(const job::LoadedJob& loaded) try
 
 void RunFolder::write(const core::PhaseRecord& record) {
   const auto& [version, phase, status, seconds] = record.phase;
-  write_event("phase", fmt::format(R"("engine": {0}, "worker": {0}, "version": {1}, "phase": "{2}", )"
-                                   R"("status": "{3}", "seconds": {4:.6f})",
-                                   record.worker, version, name_of(phase), name_of(status), seconds));
+  write_event("phase",
+              fmt::format(R"("engine": {}, "worker": {}, "version": {}, "phase": "{}", )"
+                          R"("status": "{}", "seconds": {:.6f})",
+                          record.engine, record.worker, version, name_of(phase), name_of(status), seconds));
+}
+
+void RunFolder::write(const core::UpdateRecord& record) {
+  using protocol::Traffic;
+  const protocol::Updated& updated = record.updated;
+  const auto counted = [&](std::uint64_t Traffic::* bytes) {
+    return updated.traffic ? fmt::to_string(*updated.traffic.*bytes) : "null";
+  };
+  write_event(
+      "update",
+      fmt::format(R"("engine": {}, "worker": {}, "version": {}, "digest": {}, "read_bytes": {}, )"
+                  R"("experts_read_bytes": {}, "expert_payload_bytes": {}, "expert_scale_bytes": {})",
+                  record.engine, record.worker, record.version,
+                  updated.digest ? fmt::format(R"("{:016x}")", *updated.digest) : "null",
+                  counted(&Traffic::read), counted(&Traffic::experts_read),
+                  counted(&Traffic::expert_payload_written), counted(&Traffic::expert_scales_written)));
 }
 
 void RunFolder::write(const protocol::Fault& fault) {

@@ -22,6 +22,7 @@ class RunFolder {
   explicit RunFolder(const job::LoadedJob& loaded);
 
   void write(const core::PhaseRecord& record);
+  void write(const core::UpdateRecord& record);
   void write(const protocol::Fault& fault);
   void write(const core::StepRecord& record);
   void write(const core::Alarm& alarm);

@@ -14,7 +14,7 @@ namespace {
 using namespace protocol;
 
 constexpr Peer kTask{PeerRole::task};
-constexpr RequestId kPrepare{1};
+constexpr RequestId kFirstRequest{1};
 /// Longer than a worker gives its own children.
 constexpr std::chrono::seconds kGraceForChildren{2};
 
@@ -44,34 +44,48 @@ Shell::Shell()
 Shell::~Shell() { children_.end_all(kGraceForChildren); }
 
 core::Setup Shell::prepare(const job::LoadedJob& loaded) {
+  const Message answer = ask_task(loaded, Prepare{{loaded.json}});
+  if (const auto* prepared = std::get_if<Prepared>(&answer)) {
+    return core::make_setup(loaded, *prepared, machine_);
+  }
+  throw std::runtime_error("while checking the model, the data and the reward: " + failure_in(answer));
+}
+
+core::Plan Shell::plan(const job::LoadedJob& loaded) {
+  const Message answer = ask_task(loaded, Describe{{loaded.json}});
+  if (const auto* described = std::get_if<Described>(&answer)) {
+    return core::make_plan(loaded, *described, /*longest_prompt=*/0, machine_);
+  }
+  throw std::runtime_error("while reading the model: " + failure_in(answer));
+}
+
+Message Shell::ask_task(const job::LoadedJob& loaded, const Message& request) {
   const Duration limit = loaded.job.cluster.startup_timeout;
   std::optional<Message> answer;
   on_event_ = [&](core::Event event) {
     if (const auto cause = setback(event, limit)) {
       answer = Error{ErrorCode::failed, *cause};
-    } else if (Envelope& envelope = std::get<core::Received>(event).envelope; envelope.reply_to == kPrepare) {
+    } else if (Envelope& envelope = std::get<core::Received>(event).envelope;
+               envelope.reply_to == kFirstRequest) {
       answer = std::move(envelope.body);
     } else if (envelope.id && std::holds_alternative<Hello>(envelope.body)) {
       hub_.send(kTask, Envelope::reply(*envelope.id, Ok{}));
-      hub_.send(kTask, Envelope::request(kPrepare, Prepare{{loaded.json}}));
+      hub_.send(kTask, Envelope::request(kFirstRequest, request));
     }
   };
   launch_task();
   loop_.set_alarm(Clock::now() + limit, [this] { on_event_(core::Tick{}); });
   loop_.run_until([&] { return answer.has_value(); });
 
-  if (const auto* prepared = std::get_if<Prepared>(&*answer)) {
-    return core::make_setup(loaded, *prepared, machine_);
-  }
   if (const auto* error = std::get_if<Error>(&*answer);
       error != nullptr && error->code == ErrorCode::bad_input) {
     throw loaded.origins.blame(error->key.value_or(""), error->message);
   }
-  throw std::runtime_error("while checking the model, the data and the reward: " + failure_in(*answer));
+  return std::move(*answer);
 }
 
 void Shell::run(const core::Setup& setup, const Observer& observer) {
-  core::Core core(setup, kPrepare);
+  core::Core core(setup, kFirstRequest);
   bool ended = false;
   on_event_ = [&](core::Event event) {
     for (const core::Effect& effect : core.handle(Clock::now(), std::move(event))) {
@@ -102,13 +116,13 @@ void Shell::launch_task() {
 }
 
 void Shell::launch_worker(const core::Setup& setup, int index) {
-  if (const auto rank = setup.placement.rank_on(index)) {
+  if (const auto rank = setup.placement.trainer_on(index)) {
     hub_.expect({PeerRole::trainer, *rank});
   }
   process::Command command{.arguments = {sibling_program("baton-worker"), "--index", std::to_string(index),
                                          "--coordinator", endpoint_, "--folder", sockets_.path()},
                            .orphan_signal = SIGTERM};
-  if (setup.shares_gpus) {
+  if (setup.hardware.on_gpus && setup.hardware.devices_per_gpu > 1) {
     // NCCL refuses two ranks on one GPU unless it takes them to be on different hosts.
     command.environment["NCCL_HOSTID"] = fmt::format("baton-device-{}", index);
   }

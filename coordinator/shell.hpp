@@ -23,10 +23,15 @@ class Shell {
   /// Starts the task process and has it check the model, the data and the reward. Throws job::BadInput.
   core::Setup prepare(const job::LoadedJob& loaded);
 
+  /// Starts the task process and has it describe the model alone. Throws job::BadInput.
+  core::Plan plan(const job::LoadedJob& loaded);
+
   /// Returns when the core has ended the job.
   void run(const core::Setup& setup, const Observer& observer);
 
  private:
+  /// Starts the task process, and returns its answer unless that is bad input.
+  protocol::Message ask_task(const job::LoadedJob& loaded, const protocol::Message& request);
   void launch_task();
   void launch_worker(const core::Setup& setup, int index);
   void spawn(protocol::Peer peer, const process::Command& command);

@@ -1,3 +1,4 @@
 baton_library(core
-  core.cpp leases.cpp rollout.cpp setup.cpp stages.cpp step_record.cpp trainers.cpp turn.cpp waits.cpp)
-target_link_libraries(baton_core PUBLIC baton_job baton_protocol PRIVATE baton_process baton_weights)
+  core.cpp digests.cpp engine_plan.cpp hardware.cpp leases.cpp memory_plan.cpp model.cpp plan.cpp rollout.cpp
+  setup.cpp stages.cpp step_record.cpp summary.cpp trainers.cpp turn.cpp waits.cpp)
+target_link_libraries(baton_core PUBLIC baton_job baton_protocol baton_weights PRIVATE baton_process)

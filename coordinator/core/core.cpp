@@ -15,9 +15,13 @@ constexpr Limit kHaltLimit{std::chrono::seconds(5), "halt"};
 Core::Core(Setup setup, RequestId last_request)
     : setup_(std::move(setup)),
       last_request_(last_request),
-      agenda_(opening(setup_.offload)),
-      leases_(placement().devices, Lease(setup_.footprint, setup_.budget)),
-      trainers_(placement().trainers) {}
+      agenda_(opening(setup_.memory.offload)),
+      trainers_(placement().trainers),
+      digests_(placement()) {
+  for (int device = 0; device < placement().devices; ++device) {
+    leases_.emplace_back(setup_.memory.footprint_on(device), setup_.memory.budget);
+  }
+}
 
 Effects Core::handle(Instant now, Event event) {
   now_ = now;
@@ -33,7 +37,8 @@ void Core::advance() {
     times_[stage_] += now_ - std::exchange(stage_start_, now_);
     if (stage_ == Stage::commit) {
       times_.clear();
-      agenda_ = step() < setup_.job.schedule.steps ? turn(setup_.offload) : closing(setup_.offload);
+      agenda_ =
+          step() < setup_.job.schedule.steps ? turn(setup_.memory.offload) : closing(setup_.memory.offload);
       version_ = next(version_);
     }
     if (agenda_.empty()) {
@@ -79,7 +84,7 @@ void Core::on(Received received) {
 void Core::on_worker_hello(int worker, RequestId id) {
   const Peer peer{PeerRole::worker, worker};
   effects_.emplace_back(Send{peer, Envelope::reply(id, Ok{})});
-  if (setup_.offload || !placement().has_engine(worker) ||
+  if (setup_.memory.offload || !placement().has_engine(worker) ||
       take(worker, {Holding::engine_weights, Holding::kv_cache})) {
     call(peer, start_for(setup_, worker), startup_limit());
   }
@@ -92,7 +97,7 @@ void Core::on_trainer_request(int rank, RequestId id, const Message& request) {
   } else if (std::holds_alternative<Hello>(request)) {
     if (take(device_of(peer), {Holding::trainer_weights, Holding::optimizer})) {
       Welcome welcome = setup_.welcome;
-      welcome.device = setup_.devices[device_of(peer)];
+      welcome.device = setup_.hardware.name_of(device_of(peer));
       answer_trainer(rank, std::move(welcome));
     }
   } else {
@@ -124,11 +129,11 @@ void Core::on_notice(int worker, const Message& notice) {
       waits_.begin(peer, {purpose, wait->limit, wait->request}, now_);
     }
   } else if (const auto* ended = std::get_if<PhaseEnded>(&notice)) {
-    effects_.emplace_back(PhaseRecord{worker, *ended});
+    effects_.emplace_back(PhaseRecord{placement().engine_on(worker), worker, *ended});
   } else if (const auto* fired = std::get_if<FaultFired>(&notice)) {
     effects_.emplace_back(fired->fault);
   } else if (const auto* exited = std::get_if<ProcessExited>(&notice)) {
-    const auto rank = exited->role == PeerRole::trainer ? placement().rank_on(worker) : std::nullopt;
+    const auto rank = exited->role == PeerRole::trainer ? placement().trainer_on(worker) : std::nullopt;
     on(Exited{
         {rank ? PeerRole::trainer : PeerRole::engine, rank.value_or(worker)}, exited->clean, exited->how});
   }
@@ -138,11 +143,11 @@ void Core::on(const Exited& exited) {
   const bool trainer = exited.peer.role == PeerRole::trainer;
   if (!trainer || !exited.clean || trainers_.duty(exited.peer.index) != Duty::exit) {
     const Wait* wait = waits_.find(exited.peer);
-    fail(fmt::format("{} {} {}", name_of(exited.peer), exited.how,
+    fail(fmt::format("{} {} {}", name_of_process(exited.peer), exited.how,
                      wait != nullptr ? wait->purpose : purpose()));
   }
   // A worker takes its trainer with it.
-  if (const auto rank = placement().rank_on(device_of(exited.peer));
+  if (const auto rank = placement().trainer_on(device_of(exited.peer));
       rank && (trainer || exited.peer.role == PeerRole::worker)) {
     waits_.end({PeerRole::trainer, *rank});
   }
@@ -199,10 +204,18 @@ int Core::device_of(Peer peer) const {
   return peer.role == PeerRole::trainer ? placement().device_of(peer.index) : peer.index;
 }
 
+std::string Core::name_of_process(Peer peer) const {
+  if (peer.role != PeerRole::engine || placement().engine_ranks == 1) {
+    return name_of(peer);
+  }
+  return fmt::format("rank {} of engine {}", placement().engine_rank_on(peer.index),
+                     placement().engine_on(peer.index));
+}
+
 bool Core::take(int device, const Holdings& holdings) {
   if (!leases_[device].take(holdings)) {
-    fail(fmt::format("device {} has no room for {} beside {}", device, setup_.footprint.describe(holdings),
-                     leases_[device].describe()));
+    fail(fmt::format("device {} has no room for {} beside {}", device,
+                     setup_.memory.footprint_on(device).describe(holdings), leases_[device].describe()));
   }
   return !failure_;
 }

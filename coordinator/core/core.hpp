@@ -1,5 +1,6 @@
 #pragma once
 
+#include "coordinator/core/digests.hpp"
 #include "coordinator/core/events.hpp"
 #include "coordinator/core/leases.hpp"
 #include "coordinator/core/rollout.hpp"
@@ -42,7 +43,6 @@ class Core {
   void begin_stage_for_trainer(int rank);
   /// Why the reply is not what the stage needs; nothing once it is taken.
   std::optional<std::string> accept(protocol::Peer peer, protocol::Message reply);
-  std::optional<std::string> accept_digest(int worker, std::optional<std::uint64_t> digest);
   void score_next_group();
   void commit();
 
@@ -53,6 +53,7 @@ class Core {
   std::string purpose() const;
   const Placement& placement() const { return setup_.placement; }
   int device_of(protocol::Peer peer) const;
+  std::string name_of_process(protocol::Peer peer) const;
   int step() const { return format_as(version_); }
   std::uint64_t data_position() const;
   Limit startup_limit() const;
@@ -68,9 +69,7 @@ class Core {
   std::vector<Lease> leases_;
   Trainers trainers_;
   Rollout rollout_;
-  /// The first worker to install this version, and its digest.
-  std::optional<std::pair<int, std::uint64_t>> first_digest_;
-  std::optional<std::uint64_t> committed_digest_;
+  Digests digests_;
   protocol::Instant stage_start_;
   StageTimes times_;
   std::optional<std::string> failure_;

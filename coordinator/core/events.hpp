@@ -40,8 +40,15 @@ struct Send {
   protocol::Envelope envelope;
 };
 struct PhaseRecord {
+  int engine;
   int worker;
   protocol::PhaseEnded phase;
+};
+struct UpdateRecord {
+  int engine;
+  int worker;
+  protocol::Version version;
+  protocol::Updated updated;
 };
 struct Alarm {
   int step;
@@ -52,7 +59,8 @@ struct End {
   std::optional<std::string> failure;
 };
 
-using Effect = std::variant<LaunchWorker, Send, PhaseRecord, protocol::Fault, StepRecord, Alarm, End>;
+using Effect =
+    std::variant<LaunchWorker, Send, PhaseRecord, UpdateRecord, protocol::Fault, StepRecord, Alarm, End>;
 using Effects = std::vector<Effect>;
 
 }  // namespace baton::core

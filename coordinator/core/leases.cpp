@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 
 #include "protocol/vocabulary.hpp"
@@ -31,32 +30,15 @@ std::string Footprint::describe(const Holdings& holdings) const {
   return text;
 }
 
-Holdings all_holdings() {
-  using enum Holding;
-  return {staging, engine_weights, kv_cache, trainer_weights, optimizer};
-}
-
-Holdings peak_holdings(const Footprint& footprint, bool separate, bool offload) {
-  using enum Holding;
-  if (!separate && !offload) {
-    return all_holdings();
-  }
-  const Holdings rollout{staging, engine_weights, kv_cache};
-  const Holdings training{staging, trainer_weights, optimizer};
-  const Holdings update{staging, trainer_weights, engine_weights};
-  return std::ranges::max({rollout, training, separate ? training : update}, {},
-                          [&](const Holdings& held) { return footprint.of(held); });
-}
-
 std::string format_bytes(std::uint64_t bytes) {
   auto amount = static_cast<double>(bytes) / 1024;
-  for (const char* unit : {"KiB", "MiB"}) {
+  for (const char* unit : {"KiB", "MiB", "GiB"}) {
     if (amount < 1024) {
       return fmt::format("{:.1f} {}", amount, unit);
     }
     amount /= 1024;
   }
-  return fmt::format("{:.1f} GiB", amount);
+  return fmt::format("{:.1f} TiB", amount);
 }
 
 bool Lease::take(const Holdings& holdings) {

@@ -14,6 +14,7 @@ using Holdings = std::set<Holding>;
 
 /// The bytes that each holding takes on one device.
 struct Footprint {
+  /// With the workbench on which weights are quantized.
   std::uint64_t staging;
   std::uint64_t engine_weights;
   std::uint64_t kv_cache;
@@ -26,11 +27,6 @@ struct Footprint {
   /// Such as "staging 8.0 MiB, kv_cache 1.2 GiB".
   std::string describe(const Holdings& holdings) const;
 };
-
-Holdings all_holdings();
-
-/// What a device holds at its fullest moment.
-Holdings peak_holdings(const Footprint& footprint, bool separate, bool offload);
 
 std::string format_bytes(std::uint64_t bytes);
 

@@ -70,7 +70,9 @@ std::vector<Sample> Rollout::samples_on(int engine) const {
   return samples;
 }
 
-std::optional<std::string> Rollout::accept_samples(int engine, std::vector<Sample> samples, Version served) {
+std::optional<std::string> Rollout::accept_samples(int engine, int rank, std::vector<Sample> samples,
+                                                   Version served) {
+  const int first = first_ranks_.try_emplace(engine, rank).first->second;
   auto answer = samples.begin();
   for (std::size_t index = engine; index < groups_.size(); index += engines_) {
     for (Sample& asked : groups_[index].samples) {
@@ -78,7 +80,14 @@ std::optional<std::string> Rollout::accept_samples(int engine, std::vector<Sampl
               answer == samples.end() ? "did not come back" : flaw(asked, *answer, served)) {
         return fmt::format("sample {} (row {}) {}", asked.id, asked.row, *complaint);
       }
-      asked = std::move(*answer++);
+      if (rank != first && answer->response != asked.response) {
+        return fmt::format("ranks {} and {} of engine {} gave different tokens for sample {} (row {})", first,
+                           rank, engine, asked.id, asked.row);
+      }
+      if (rank == first || rank == 0) {
+        asked = std::move(*answer);
+      }
+      ++answer;
     }
   }
   if (answer != samples.end()) {

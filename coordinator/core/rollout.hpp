@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,8 +22,9 @@ class Rollout {
   std::vector<protocol::Group> share(int index, int shares) const;
   std::vector<protocol::Sample> samples_on(int engine) const;
 
-  /// Each of these returns why the answer cannot be trusted, or nothing once it is taken.
-  std::optional<std::string> accept_samples(int engine, std::vector<protocol::Sample> samples,
+  /// Each of these returns why the answer cannot be trusted, or nothing once it is taken. All
+  /// ranks of an engine must give the same tokens, and rank 0's answer is the one that is kept.
+  std::optional<std::string> accept_samples(int engine, int rank, std::vector<protocol::Sample> samples,
                                             protocol::Version served);
   std::optional<std::string> accept_rewards(std::vector<double> rewards);
 
@@ -34,6 +36,8 @@ class Rollout {
  private:
   std::vector<protocol::Group> groups_;
   int engines_ = 1;
+  /// For each engine, the rank that answered first.
+  std::map<int, int> first_ranks_;
   std::size_t scored_ = 0;
 };
 

@@ -4,35 +4,23 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/core/leases.hpp"
-#include "coordinator/core/placement.hpp"
-#include "coordinator/job/load.hpp"
+#include "coordinator/core/plan.hpp"
 #include "protocol/messages.hpp"
 
 namespace baton::core {
-
-struct Machine {
-  int cores;
-  std::uint64_t memory;
-  bool built_with_cuda;
-  std::string python;
-  /// The job's private folder for sockets.
-  std::filesystem::path sockets;
-};
 
 /// A job with every "auto" decided, now that its model and its machine are known.
 struct Setup {
   job::Job job;
   Placement placement;
+  Hardware hardware;
+  MemoryPlan memory;
   /// What all trainers are told, and all workers, less what differs by device.
   protocol::Welcome welcome;
   protocol::Start start;
-  std::vector<std::string> devices;
-  bool shares_gpus;
   protocol::Sampling sampling;
-  bool offload;
-  Footprint footprint;
-  std::uint64_t budget;
+  std::filesystem::path sockets;
+  bool quantizes;
   /// What was decided, in lines for people.
   std::vector<std::string> summary;
 };
@@ -43,5 +31,6 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
 protocol::Start start_for(const Setup& setup, int device);
 
 std::filesystem::path final_model_folder(const job::Job& job);
+std::filesystem::path quantized_model_folder(const job::Job& job);
 
 }  // namespace baton::core

@@ -29,11 +29,17 @@ void Core::begin_stage() {
     case Stage::score:
       score_next_group();
       break;
+    case Stage::compare_trainers:
+      if (const auto ranks = trainers_.disagreement()) {
+        fail(fmt::format("version {} was not installed: {}", version_,
+                         different_weights(ranks->first, ranks->second)));
+      }
+      break;
     case Stage::commit:
       commit();
       break;
     default:
-      for (int device = 0; device < placement().engines && !failure_; ++device) {
+      for (int device = 0; device < placement().engine_devices && !failure_; ++device) {
         begin_stage_for_engine(device);
       }
       for (int rank = 0; rank < placement().trainers && !failure_; ++rank) {
@@ -46,7 +52,7 @@ void Core::begin_stage_for_engine(int device) {
   const Peer worker{PeerRole::worker, device};
   switch (stage_) {
     case Stage::generate:
-      call(worker, Generate{rollout_.samples_on(device), setup_.sampling},
+      call(worker, Generate{rollout_.samples_on(placement().engine_on(device)), setup_.sampling},
            {setup_.job.rollout.timeout, "rollout.timeout"});
       break;
     case Stage::sleep_engines:
@@ -123,11 +129,12 @@ std::optional<std::string> Core::accept(Peer peer, Message reply) {
       return fmt::format("{} prompts came, not {}", taken->prompts.size(), job.rollout.prompts);
     }
     rollout_ = Rollout(taken->prompts, data_position(), job.rollout.samples_per_prompt, job.seed,
-                       placement().engines);
+                       placement().engines());
     return std::nullopt;
   }
   if (auto* done = std::get_if<Samples>(&reply); done != nullptr && stage_ == Stage::generate) {
-    return rollout_.accept_samples(peer.index, std::move(done->samples), Version{step() - 1});
+    return rollout_.accept_samples(placement().engine_on(peer.index), placement().engine_rank_on(peer.index),
+                                   std::move(done->samples), Version{step() - 1});
   }
   if (auto* scores = std::get_if<Scores>(&reply); scores != nullptr && stage_ == Stage::score) {
     auto complaint = rollout_.accept_rewards(std::move(scores->rewards));
@@ -137,7 +144,8 @@ std::optional<std::string> Core::accept(Peer peer, Message reply) {
     return complaint;
   }
   if (const auto* updated = std::get_if<Updated>(&reply); updated != nullptr && stage_ == Stage::update) {
-    return accept_digest(peer.index, updated->digest);
+    effects_.emplace_back(UpdateRecord{placement().engine_on(peer.index), peer.index, version_, *updated});
+    return updated->digest ? digests_.accept(peer.index, *updated->digest) : std::nullopt;
   }
   const bool needs_content = stage_ == Stage::take_prompts || stage_ == Stage::generate ||
                              stage_ == Stage::score || stage_ == Stage::update;
@@ -154,19 +162,6 @@ std::optional<std::string> Core::accept(Peer peer, Message reply) {
   return std::nullopt;
 }
 
-std::optional<std::string> Core::accept_digest(int worker, std::optional<std::uint64_t> digest) {
-  if (digest && !first_digest_) {
-    first_digest_ = {worker, *digest};
-  }
-  if (digest && *digest != first_digest_->second) {
-    return fmt::format(
-        "trainer {} and trainer {} published different weights. Ranks must start equal and "
-        "average their gradients",
-        placement().source_of(first_digest_->first), placement().source_of(worker));
-  }
-  return std::nullopt;
-}
-
 void Core::score_next_group() {
   if (const Group* group = rollout_.unscored()) {
     call(kTask, Score{group->samples},
@@ -178,9 +173,7 @@ void Core::commit() {
   for (int rank = 0; rank < placement().trainers; ++rank) {
     answer_trainer(rank, Ok{});
   }
-  const auto digest = first_digest_ ? std::optional(first_digest_->second) : std::nullopt;
-  const bool unchanged = digest && std::exchange(committed_digest_, digest) == digest;
-  first_digest_.reset();
+  const bool unchanged = digests_.commit();
   if (step() == 0) {
     return;
   }

@@ -27,6 +27,7 @@ std::optional<std::string> Trainers::hold(int rank, RequestId id, const Message&
                          *name);
     }
     metrics_[rank] = publish->metrics;
+    state.fingerprints = publish->fingerprints.value_or(std::vector<Fingerprint>());
   }
   state.held = id;
   return std::nullopt;
@@ -42,6 +43,19 @@ Envelope Trainers::answer(int rank, Message reply) {
     state.duty = std::holds_alternative<Finished>(reply) ? Duty::leave : Duty::publish;
   }
   return Envelope::reply(std::exchange(state.held, std::nullopt).value(), std::move(reply));
+}
+
+std::optional<std::pair<int, int>> Trainers::disagreement() const {
+  std::map<std::uint64_t, std::pair<int, std::uint64_t>> first_holders;
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+    for (const auto& [tensors, values] : ranks_[rank].fingerprints) {
+      const auto [first, expected] = first_holders.try_emplace(tensors, rank, values).first->second;
+      if (values != expected) {
+        return std::pair(first, rank);
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace baton::core

@@ -29,10 +29,14 @@ class Trainers {
   /// From each rank's latest publish.
   const std::vector<protocol::Metrics>& metrics() const { return metrics_; }
 
+  /// Two ranks whose latest publish had the same tensors with different values, if there are such.
+  std::optional<std::pair<int, int>> disagreement() const;
+
  private:
   struct Rank {
     Duty duty = Duty::hello;
     std::optional<protocol::RequestId> held;
+    std::vector<protocol::Fingerprint> fingerprints;
   };
 
   std::vector<Rank> ranks_;

@@ -18,8 +18,8 @@ Agenda fitted(Agenda agenda, bool offload) {
 }
 
 Agenda then_update(Agenda agenda) {
-  agenda.insert(agenda.end(), {sleep_optimizer, wake_weights, pause, update, sleep_trainers, wake_kv_cache,
-                               resume, commit});
+  agenda.insert(agenda.end(), {compare_trainers, sleep_optimizer, wake_weights, pause, update, sleep_trainers,
+                               wake_kv_cache, resume, commit});
   return agenda;
 }
 

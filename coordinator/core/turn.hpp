@@ -7,8 +7,8 @@ namespace baton::core {
 
 /// A stage ends when everyone that it awaits has answered.
 BOOST_DEFINE_ENUM_CLASS(Stage, join, load, take_prompts, generate, score, await_trainers, sleep_engines,
-                        wake_trainers, train, sleep_optimizer, wake_weights, pause, update, sleep_trainers,
-                        wake_kv_cache, resume, commit, save, leave, halt)
+                        wake_trainers, train, compare_trainers, sleep_optimizer, wake_weights, pause, update,
+                        sleep_trainers, wake_kv_cache, resume, commit, save, leave, halt)
 
 using Agenda = std::deque<Stage>;
 

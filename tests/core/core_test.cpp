@@ -1,11 +1,14 @@
 // Runs the scripts in scenarios/. Workers, trainers and the task answer at once, unless a script says
 // otherwise:
 //
-//   job [devices=N] [trainer_devices=N] [steps=N] [prompts=N] [offload] [budget=BYTES]
+//   job [devices=N] [trainer_devices=N] [ranks=N] [steps=N] [prompts=N] [offload] [budget=BYTES]
+//       [records]           `ranks` is an engine's, and `records` shows those of phases and updates
+//       [signal]            a group's rewards differ
 //   run [from=STEP]         plays until nothing more can happen, showing what follows that step's commit
 //   mute ROLE INDEX TYPE    that peer holds back its answer to its next such message, until `unmute`
 //   break ROLE INDEX TYPE   it answers with an error
 //   lie ROLE INDEX TYPE     it answers with the wrong content
+//   differ ROLE INDEX TYPE  it answers with content that is sound, and not its peers'
 //   wait SECONDS | exit ROLE INDEX | interrupt | send ROLE INDEX next_batch|publish
 
 #include "coordinator/core/core.hpp"
@@ -28,20 +31,19 @@ Setup setup_from(const Words& words) {
   const auto number = [&](const char* name, const char* otherwise) {
     return std::stoi(scenario::option(words, name, otherwise));
   };
-  Setup setup{.offload = scenario::has(words, "offload"),
-              .footprint = {0, 10 << 10, 20 << 10, 20 << 10, 60 << 10},
-              .budget = static_cast<std::uint64_t>(number("budget", "1048576"))};
+  Setup setup{.memory = {.groups = {{.footprint = {0, 10 << 10, 20 << 10, 20 << 10, 60 << 10}}},
+                         .budget = static_cast<std::uint64_t>(number("budget", "1048576")),
+                         .offload = scenario::has(words, "offload")}};
   setup.job.cluster = {.devices = number("devices", "1"), .startup_timeout = 600s};
   const int devices = setup.job.cluster.devices;
   const int trainers = number("trainer_devices", "0");
-  setup.placement = {devices, devices - trainers, trainers > 0 ? trainers : devices};
+  setup.placement = {devices, devices - trainers, trainers > 0 ? trainers : devices, number("ranks", "1")};
   setup.job.schedule.steps = number("steps", "1");
   setup.job.rollout = {.prompts = number("prompts", "2"), .samples_per_prompt = 2, .timeout = 100s};
   setup.job.reward.timeout = 30s;
   setup.job.update.timeout = 60s;
   setup.job.trainer.timeout = 200s;
   setup.job.trainer.logprob_alarm = 0.1;
-  setup.devices.assign(setup.job.cluster.devices, "cpu");
   return setup;
 }
 
@@ -82,11 +84,13 @@ class World {
     if (verb == "job") {
       *this = {};
       placement_ = setup_from(words).placement;
+      shows_records_ = scenario::has(words, "records");
+      has_signal_ = scenario::has(words, "signal");
       core_.emplace(setup_from(words), RequestId{});
       queue_.emplace_back(Begin{});
       return {};
     }
-    if (verb == "mute" || verb == "break" || verb == "lie") {
+    if (verb == "mute" || verb == "break" || verb == "lie" || verb == "differ") {
       quirks_[{peer(), words.at(3)}] = verb;
       return {};
     }
@@ -154,25 +158,33 @@ class World {
     if (std::holds_alternative<UpdateWeights>(envelope.body)) {
       queue_.emplace_back(
           Received{peer, Envelope::notice(PhaseStarted{Version{committed_ + 1}, Phase::copy})});
+      queue_.emplace_back(Received{peer, Envelope::notice(PhaseEnded{Version{committed_ + 1}, Phase::copy})});
     }
     if (envelope.id) {
       Message reply =
-          quirk == "break" ? Error{ErrorCode::failed, "it broke"} : answer(envelope.body, quirk == "lie");
+          quirk == "break" ? Error{ErrorCode::failed, "it broke"} : answer(peer, envelope.body, quirk);
       queue.emplace_back(Received{peer, Envelope::reply(*envelope.id, std::move(reply))});
     }
     if (const auto* start = std::get_if<Start>(&envelope.body); start != nullptr && start->trainer) {
       queue.push_back(ask({PeerRole::trainer, *start->trainer}, Hello{PeerRole::trainer, *start->trainer}));
     } else if (peer.role == PeerRole::trainer && envelope.reply_to) {
-      queue.push_back(next_from_trainer(peer, envelope.body, quirk == "lie"));
+      queue.push_back(next_from_trainer(peer, envelope.body, quirk));
     }
   }
 
-  Event next_from_trainer(Peer peer, const Message& reply, bool lie) {
+  Event next_from_trainer(Peer peer, const Message& reply, std::string_view quirk) {
+    // Each rank has a shard of its own, and some tensors that all ranks hold.
+    const auto shard = static_cast<std::uint64_t>(peer.index);
+    const std::vector<Fingerprint> fingerprints{{shard, shard}, {99, quirk == "differ" ? 1U : 0U}};
     if (std::holds_alternative<Welcome>(reply)) {
-      return ask(peer, Publish{});
+      return ask(peer, Publish{.fingerprints = fingerprints});
     }
     if (const auto* batch = std::get_if<Batch>(&reply)) {
-      return ask(peer, Publish{Version{batch->step}, {{kLogprobDiff, lie ? 0.5 : 0.01}}});
+      for (const Group& group : batch->groups) {
+        EXPECT_EQ(group.samples.back().logprobs.at(0), -1) << "these are not rank 0's samples";
+      }
+      return ask(peer,
+                 Publish{Version{batch->step}, {{kLogprobDiff, quirk == "lie" ? 0.5 : 0.01}}, fingerprints});
     }
     if (std::holds_alternative<Finished>(reply)) {
       finished_ = true;
@@ -188,7 +200,9 @@ class World {
     return ask(peer, NextBatch{});
   }
 
-  Message answer(const Message& request, bool lie) const {
+  Message answer(Peer peer, const Message& request, std::string_view quirk) const {
+    const bool lie = quirk == "lie";
+    const int rank = placement_.engine_rank_on(peer.index);
     if (const auto* take = std::get_if<TakePrompts>(&request)) {
       Prompts prompts;
       for (int index = 0; index < take->count; ++index) {
@@ -199,17 +213,20 @@ class World {
     if (const auto* generate = std::get_if<Generate>(&request)) {
       Samples done{generate->samples};
       for (Sample& sample : done.samples) {
-        sample.response = {3};
-        sample.logprobs = {-1};
+        sample.response = {quirk == "differ" ? 4 : 3};
+        sample.logprobs = {static_cast<float>(-1 - rank)};
         sample.versions = {lie ? committed_ - 1 : committed_};
         sample.finish = Finish::stop;
       }
       return done;
     }
     if (const auto* score = std::get_if<Score>(&request)) {
-      return Scores{std::vector(lie ? 1 : score->samples.size(), 0.25)};
+      Scores scores{std::vector(lie ? 1 : score->samples.size(), 0.25)};
+      scores.rewards.front() += has_signal_ ? 1 : 0;
+      return scores;
     }
-    return std::holds_alternative<UpdateWeights>(request) ? Message(Updated{lie ? 8 : 7}) : Ok{};
+    return std::holds_alternative<UpdateWeights>(request) ? Message(Updated{10 * rank + (lie ? 8 : 7)})
+                                                          : Ok{};
   }
 
   void react(const StepRecord& record) {
@@ -220,7 +237,18 @@ class World {
   }
   void react(const Alarm& alarm) { show("alarm: " + alarm.message); }
   void react(const End& end) { lines_.push_back("end: " + end.failure.value_or("done")); }
-  void react(const PhaseRecord& /*record*/) {}
+  void react(const PhaseRecord& record) {
+    if (shows_records_) {
+      show(fmt::format("record: engine {}, worker {}, {}", record.engine, record.worker,
+                       name_of(record.phase.phase)));
+    }
+  }
+  void react(const UpdateRecord& record) {
+    if (shows_records_) {
+      show(fmt::format("record: engine {}, worker {}, version {}, digest {}", record.engine, record.worker,
+                       record.version, record.updated.digest.value()));
+    }
+  }
   void react(const Fault& /*fault*/) {}
 
   Placement placement_{};
@@ -232,6 +260,8 @@ class World {
   std::map<std::pair<Peer, std::string>, std::string> quirks_;
   int committed_ = -1;
   int hidden_until_step_ = -1;
+  bool shows_records_ = false;
+  bool has_signal_ = false;
   bool finished_ = false;
   Lines lines_;
 };

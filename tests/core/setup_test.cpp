@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/weights/models.hpp"
+#include "tests/core/models.hpp"
 
 namespace baton::core {
 namespace {
@@ -11,15 +11,46 @@ using testing::AllOf;
 using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+using testing::Optional;
 using Overrides = std::vector<std::string>;
 
-constexpr std::uint64_t kGiB = std::uint64_t{1} << 30U;
+constexpr std::uint64_t kKiB = 1024;
+constexpr std::uint64_t kMiB = kKiB * kKiB;
+constexpr std::uint64_t kGiB = kMiB * kKiB;
+/// 32 matrices of 128 x 128, of which the experts have 24.
+constexpr std::uint64_t kModelBytes = kMiB;
+constexpr std::string_view kInt4 = R"({"kind": "int", "bits": 4, "group_size": 128, "symmetric": true})";
 
-/// The quickstart's job, on a made-up machine and a model of about 100,000 parameters.
+/// The quickstart's job, on a made-up machine and model.
 class Resolving : public testing::Test {
  protected:
+  static job::LoadedJob load(Overrides overrides, job::Purpose purpose) {
+    overrides.insert(overrides.begin(), {"engine.moe_layout=auto", "cluster={offload: always}"});
+    return job::load_job("configs/quickstart.yaml", overrides, purpose);
+  }
+
   core::Setup resolve(const Overrides& overrides) const {
-    return make_setup(job::load_job("configs/quickstart.yaml", overrides), prepared, machine);
+    return make_setup(load(overrides, job::Purpose::run), prepared, machine);
+  }
+
+  Plan plan(const Overrides& overrides) const {
+    return make_plan(
+        load(overrides, job::Purpose::plan),
+        {prepared.manifest, prepared.quantization_config, prepared.kv_bytes_per_token, prepared.gpu_memory},
+        prepared.longest_prompt, machine);
+  }
+
+  Footprint footprint(const Overrides& overrides, int device = 0) const {
+    return resolve(overrides).memory.footprint_on(device);
+  }
+
+  std::vector<std::string> devices(const Overrides& overrides) const {
+    const core::Setup setup = resolve(overrides);
+    std::vector<std::string> names(setup.placement.devices);
+    std::ranges::generate(names, [&, device = 0]() mutable { return start_for(setup, device++).device; });
+    return names;
   }
 
   std::string refusal(const Overrides& overrides) const {
@@ -31,34 +62,57 @@ class Resolving : public testing::Test {
     return "accepted";
   }
 
-  protocol::Prepared prepared{.manifest = {weights::tiny_manifest_json(2, 128, 128)},
+  void quantize_experts() {
+    prepared.manifest = {small_manifest(true, kInt4)};
+    prepared.quantization_config = {R"({"quant_method": "compressed-tensors"})"};
+  }
+
+  protocol::Prepared prepared{.model_folder = "/served",
+                              .manifest = {small_manifest()},
                               .longest_prompt = 4,
                               .kv_bytes_per_token = 1024};
-  Machine machine{.cores = 8, .memory = 16 * kGiB, .built_with_cuda = true, .python = "/python"};
+  Machine machine{
+      .cores = 8, .memory = 16 * kGiB, .built_with_cuda = true, .python = "/python", .sockets = "/sockets"};
 };
 
 TEST_F(Resolving, AutoOffloadsOnlyWhenEverythingDoesNotFitAtOnce) {
-  const core::Setup roomy = resolve({"cluster.offload=auto"});
+  const MemoryPlan roomy = resolve({"cluster.offload=auto"}).memory;
   EXPECT_FALSE(roomy.offload);
-  const std::uint64_t everything = roomy.footprint.of(all_holdings());
-  EXPECT_FALSE(resolve({"cluster.offload=auto", fmt::format("cluster.memory={}B", everything)}).offload);
-  EXPECT_TRUE(resolve({"cluster.offload=auto", fmt::format("cluster.memory={}B", everything - 1)}).offload);
-  EXPECT_TRUE(resolve({"cluster.offload=always"}).offload);
+  const std::uint64_t everything = roomy.footprint_on(0).of(roomy.groups[0].holdings);
+  EXPECT_FALSE(
+      resolve({"cluster.offload=auto", fmt::format("cluster.memory={}B", everything)}).memory.offload);
+  EXPECT_TRUE(
+      resolve({"cluster.offload=auto", fmt::format("cluster.memory={}B", everything - 1)}).memory.offload);
+  EXPECT_TRUE(resolve({"cluster.offload=always"}).memory.offload);
 }
 
 TEST_F(Resolving, AnImpossibleBudgetIsRefusedWithEachOwnersShare) {
   EXPECT_THAT(refusal({"cluster.memory=1MiB"}),
-              AllOf(HasSubstr("cluster.memory: even taking turns"), HasSubstr("staging 2.0 MiB"),
-                    HasSubstr("trainer_weights 392.0 KiB"), HasSubstr("its budget is 1.0 MiB")));
+              AllOf(HasSubstr("cluster.memory: even taking turns"), HasSubstr("staging 4.0 MiB"),
+                    HasSubstr("trainer_weights 2.0 MiB"), HasSubstr("its budget is 1.0 MiB")));
+}
+
+TEST_F(Resolving, APlansShortfallIsExactlyWhatARunLacks) {
+  for (const std::string cluster :
+       {"cluster={devices: 4}", "cluster={devices: 6, placement: separate, trainer_devices: 2}"}) {
+    const auto with_budget = [&](std::uint64_t bytes) {
+      return Overrides{cluster, "engine.parallel.ep=4", fmt::format("cluster.memory={}B", bytes)};
+    };
+    const MemoryPlan memory = plan(with_budget(1)).memory;
+    const std::uint64_t shortfall =
+        std::max(memory.shortfall(memory.groups.front()), memory.shortfall(memory.groups.back()));
+    EXPECT_EQ(refusal(with_budget(1 + shortfall)), "accepted");
+    EXPECT_THAT(refusal(with_budget(shortfall)), HasSubstr("even taking turns"));
+  }
 }
 
 TEST_F(Resolving, AutoTakesGpusWhereThereAreSome) {
-  EXPECT_THAT(resolve({"cluster.devices=2"}).devices, ElementsAre("cpu", "cpu"));
+  EXPECT_THAT(devices({"cluster.devices=2"}), ElementsAre("cpu", "cpu"));
   prepared.gpu_memory = {80 * kGiB, 40 * kGiB};
-  EXPECT_THAT(resolve({"cluster.devices=2"}).devices, ElementsAre("cuda:0", "cuda:1"));
-  const core::Setup shared = resolve({"cluster.devices=3", "cluster.devices_per_gpu=2"});
-  EXPECT_THAT(shared.devices, ElementsAre("cuda:0", "cuda:0", "cuda:1"));
-  EXPECT_EQ(shared.budget, 16 * kGiB);
+  EXPECT_THAT(devices({"cluster.devices=2"}), ElementsAre("cuda:0", "cuda:1"));
+  const Overrides shared{"cluster.devices=3", "cluster.devices_per_gpu=2"};
+  EXPECT_THAT(devices(shared), ElementsAre("cuda:0", "cuda:0", "cuda:1"));
+  EXPECT_EQ(resolve(shared).memory.budget, 16 * kGiB);
 }
 
 TEST_F(Resolving, MissingGpusAreRefusedWithTheCause) {
@@ -68,8 +122,16 @@ TEST_F(Resolving, MissingGpusAreRefusedWithTheCause) {
               HasSubstr("needs 2 GPUs and sees 1. Check CUDA_VISIBLE_DEVICES"));
   machine.built_with_cuda = false;
   EXPECT_THAT(refusal({"cluster.device=cuda"}), HasSubstr("Install the CUDA toolkit"));
-  EXPECT_THAT(resolve({}).devices, ElementsAre("cpu"));
+  EXPECT_THAT(devices({}), ElementsAre("cpu"));
   EXPECT_THAT(resolve({}).summary, Contains(HasSubstr("the GPUs are not used")));
+}
+
+TEST_F(Resolving, APlanNeedsNoGpusAndSaysWhereItsBudgetComesFrom) {
+  const Overrides large{"cluster.device=cuda", "engine.parallel.ranks=64"};
+  EXPECT_EQ(plan(large).hardware.budget_source, "80% of this machine's host memory, shared by 64 devices");
+  prepared.gpu_memory = {80 * kGiB};
+  EXPECT_EQ(plan(large).memory.budget, 64 * kGiB);
+  EXPECT_EQ(plan({"cluster.memory=1GiB"}).hardware.budget_source, "cluster.memory");
 }
 
 TEST_F(Resolving, AFaultThatCouldNeverFireIsRefused) {
@@ -84,11 +146,116 @@ TEST_F(Resolving, AFaultThatCouldNeverFireIsRefused) {
   }
 }
 
-TEST_F(Resolving, AQuantizationThatUpdatesCannotApplyIsRefusedAndNotIgnored) {
-  for (const char* method : {"fp8", "compressed-tensors"}) {
-    prepared.quantization_config = {fmt::format(R"({{"quant_method": "{}"}})", method)};
-    EXPECT_THAT(refusal({"engine.moe_layout=auto"}), HasSubstr("not supported yet"));
+TEST_F(Resolving, TheRanksOfAnEngineShareARendezvousWithNoOneElse) {
+  EXPECT_FALSE(start_for(resolve({"cluster.devices=2"}), 1).engine_rank);
+  const core::Setup setup = resolve({"cluster.devices=4", "engine.parallel.ep=2"});
+  const auto place = [&](int device) { return start_for(setup, device).engine_rank.value(); };
+  EXPECT_THAT((std::array{place(0).rank, place(1).rank, place(2).rank, place(3).rank}),
+              ElementsAre(0, 1, 0, 1));
+  EXPECT_EQ(place(2).rendezvous, place(3).rendezvous);
+  EXPECT_NE(place(1).rendezvous, place(2).rendezvous);
+  EXPECT_NE(place(0).rendezvous, setup.welcome.rendezvous);
+  EXPECT_EQ(weights::Parallel::parse(place(3).parallel.text).ep, 2);
+}
+
+TEST_F(Resolving, AnEngineCanReachEveryTrainerRankAndEverySibling) {
+  const protocol::Start colocated = start_for(resolve({"cluster.devices=4", "engine.parallel.ep=2"}), 2);
+  EXPECT_EQ(colocated.source, std::nullopt);
+  EXPECT_THAT(colocated.other_sources, Optional(ElementsAre(3, 0, 1)));
+  EXPECT_THAT(colocated.feeds, ElementsAre(0, 1, 3));
+
+  const core::Setup apart = resolve({"cluster={devices: 7, placement: separate}", "engine.parallel.ep=2"});
+  EXPECT_EQ(start_for(apart, 2).source, 6);
+  EXPECT_THAT(start_for(apart, 2).other_sources, Optional(ElementsAre(4, 5)));
+  EXPECT_THAT(start_for(apart, 2).feeds, ElementsAre(3));
+  EXPECT_THAT(start_for(apart, 5).feeds, ElementsAre(0, 1, 2, 3));
+  EXPECT_FALSE(start_for(apart, 5).engine_rank);
+  EXPECT_THAT(start_for(resolve({}), 0).feeds, IsEmpty());
+}
+
+TEST_F(Resolving, StagingIsTwoBucketsToTakeAndTwoToGive) {
+  const std::string apart = "cluster={devices: 4, placement: separate}";
+  for (const Overrides& overrides : {Overrides{"cluster.devices=1"}, Overrides{"cluster.devices=2"},
+                                     Overrides{apart}, Overrides{apart, "engine.parallel.ranks=2"}}) {
+    const core::Setup setup = resolve(overrides);
+    EXPECT_EQ(setup.memory.footprint_on(0).staging, 4 * kMiB) << "the default bucket is halved to keep this";
+    for (int device = 0; device < setup.placement.devices; ++device) {
+      const protocol::Start start = start_for(setup, device);
+      EXPECT_EQ(setup.memory.footprint_on(device).staging,
+                ((start.engine ? 2 : 0) + (start.feeds.empty() ? 0 : 2)) * start.bucket_bytes)
+          << overrides.back();
+    }
   }
+  const Overrides fixed{"cluster.devices=2", "update.bucket_size=1MiB"};
+  EXPECT_EQ(resolve(fixed).start.bucket_bytes, kMiB);
+  quantize_experts();
+  EXPECT_GT(footprint(fixed).staging, 4 * kMiB) << "the workbench comes on top";
+}
+
+TEST_F(Resolving, AnEnginesFootprintIsItsLargestRanks) {
+  constexpr std::uint64_t kExpert = 96 * kKiB;
+  EXPECT_EQ(footprint({}).engine_weights, kModelBytes);
+  EXPECT_EQ(footprint({"cluster.devices=3", "engine.parallel.ep=3"}, 2).engine_weights,
+            kModelBytes - 5 * kExpert);
+}
+
+TEST_F(Resolving, TheKvCacheIsSharedOutOverKvHeadsAndOverEngines) {
+  const std::uint64_t whole = kKiB * 16 * 8 * (4 + 4);
+  const auto kv_cache = [&](const std::string& parallel) {
+    return footprint({"cluster.devices=4", "engine.parallel=" + parallel}).kv_cache;
+  };
+  EXPECT_EQ(kv_cache("{ranks: 1}"), whole / 4);
+  EXPECT_EQ(kv_cache("{ep: 4}"), whole);
+  EXPECT_EQ(kv_cache("{tp: 2}"), whole / 4);
+  EXPECT_EQ(kv_cache("{tp: 4}"), whole / 2);
+}
+
+TEST_F(Resolving, AShardedTrainerHoldsAShare) {
+  EXPECT_EQ(footprint({"cluster.devices=4"}).trainer_weights, 2 * kModelBytes);
+  EXPECT_EQ(footprint({"trainer.sharding=fsdp2"}).trainer_weights, 2 * kModelBytes);
+  const Footprint sharded = footprint({"cluster.devices=4", "trainer.sharding=fsdp2"});
+  EXPECT_EQ(sharded.trainer_weights, kModelBytes / 2);
+  EXPECT_EQ(sharded.optimizer, 3 * kModelBytes / 2);
+  const Footprint own = footprint({"cluster.devices=4", "trainer.command=[python]", "cluster.memory=6MiB"});
+  EXPECT_EQ(own.trainer_weights, kModelBytes / 4);
+  EXPECT_EQ(own.optimizer, 0);
+}
+
+TEST_F(Resolving, ACutThatCannotBeMadeIsBlamedOnItsSize) {
+  EXPECT_THAT(refusal({"cluster.devices=3", "engine.parallel.mlp_tp=3"}),
+              AllOf(HasSubstr("engine.parallel.mlp_tp=3: engine.parallel.mlp_tp: "),
+                    HasSubstr("layers.0.mlp."), HasSubstr("128")));
+  quantize_experts();
+  EXPECT_THAT(refusal({"cluster.devices=2", "engine.parallel.tp=2"}),
+              AllOf(HasSubstr("engine.parallel.tp: "), HasSubstr("down_proj"), HasSubstr("128")));
+}
+
+TEST_F(Resolving, TheSummarySaysWhatIsQuantizedAndHowAnEngineIsCut) {
+  EXPECT_FALSE(resolve({}).quantizes);
+  quantize_experts();
+  const Overrides overrides{"cluster.devices=4", "engine.parallel={ep: 2, mlp_tp: 2}"};
+  const core::Setup setup = resolve(overrides);
+  EXPECT_TRUE(setup.quantizes);
+  EXPECT_THAT(
+      setup.summary,
+      AllOf(Contains("quantized: 393216 parameters in 24 tensors to int4, symmetric, in groups of 128: "
+                     "mlp.experts.gate_up_proj, mlp.experts.down_proj"),
+            Contains("engines: 2 of 2 ranks, ep 2 (linear), mlp_tp 2"),
+            Contains(HasSubstr("update: restore, copy, finalize")), Not(Contains(HasSubstr("no dense")))));
+  prepared.manifest = {small_manifest(/*dense_layer=*/false)};
+  EXPECT_THAT(resolve(overrides).summary, Contains("mlp_tp cuts nothing: the model has no dense MLP layer"));
+}
+
+TEST_F(Resolving, TheTrainerStartsFromTheTrainPathAndLearnsWhatIsServed) {
+  quantize_experts();
+  EXPECT_EQ(resolve({}).welcome.model_folder, "/served");
+  EXPECT_EQ(resolve({}).welcome.served_folder, std::nullopt);
+  prepared.train_folder = "/original";
+  const core::Setup setup = resolve({});
+  EXPECT_EQ(setup.welcome.model_folder, "/original");
+  EXPECT_EQ(setup.welcome.served_folder, "/served");
+  EXPECT_EQ(setup.welcome.quantization_config.value().text, prepared.quantization_config.text);
+  EXPECT_EQ(setup.start.model_folder, "/served");
 }
 
 }  // namespace

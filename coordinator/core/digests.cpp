@@ -1,0 +1,38 @@
+#include "coordinator/core/digests.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+namespace baton::core {
+
+std::optional<std::string> Digests::accept(int worker, std::uint64_t digest) {
+  const int rank = placement_.engine_rank_on(worker);
+  const int first = first_workers_.try_emplace(rank, worker).first->second;
+  if (installed_.try_emplace(rank, digest).first->second == digest) {
+    return std::nullopt;
+  }
+  if (placement_.source_of(first) != placement_.source_of(worker)) {
+    return different_weights(placement_.source_of(first), placement_.source_of(worker));
+  }
+  return fmt::format(
+      "its weights differ from worker {}'s, though both have the same source. A trainer must not change "
+      "its weights during publish",
+      first);
+}
+
+bool Digests::commit() {
+  const bool unchanged = !installed_.empty() && installed_ == committed_;
+  committed_ = std::exchange(installed_, {});
+  first_workers_.clear();
+  return unchanged;
+}
+
+std::string different_weights(int trainer, int other_trainer) {
+  return fmt::format(
+      "trainer {} and trainer {} published different weights. Ranks must start equal and average their "
+      "gradients",
+      trainer, other_trainer);
+}
+
+}  // namespace baton::core

@@ -1,0 +1,56 @@
+#include "coordinator/core/engine_plan.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "weights/working_memory.hpp"
+
+namespace baton::core {
+namespace {
+
+kernels::Layout choose_layout(const job::Engine& engine) {
+  // The torch engine computes fastest from the form that needs no turning.
+  return engine.moe_layout == "auto" ? kernels::Layout::canonical
+                                     : kernels::parse_layout(engine.moe_layout).value();
+}
+
+void note_cuts(EnginePlan& plan, const weights::Shard& shard) {
+  for (const weights::HeldParameter& held : shard.parameters()) {
+    if (held.cut) {
+      for (const std::string& name : held.names) {
+        note_module(plan.cuts[held.cut->group], name);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+EnginePlan plan_engine(const job::LoadedJob& loaded, const Model& model, std::uint64_t bucket_bytes) try {
+  EnginePlan plan{weights::Parallel::parse(loaded.job.engine.parallel), choose_layout(loaded.job.engine)};
+  for (int rank = 0; rank < plan.parallel.ranks; ++rank) {
+    const weights::Shard shard(model.manifest, plan.parallel, rank);
+    if (const auto obstacle = weights::layout_obstacle(shard, model.config, plan.moe_layout)) {
+      throw loaded.origins.blame("engine.moe_layout", *obstacle + ". Use moe_layout: auto");
+    }
+    if (rank == 0) {
+      note_cuts(plan, shard);
+    }
+    plan.ranks.push_back({shard.bytes(), shard.experts(), shard.elements_from_trainer() * kMasterBytes,
+                          shard.bytes_from_siblings()});
+    plan.weights_bytes =
+        std::max(plan.weights_bytes,
+                 shard.arena_bytes() + weights::scratch_bytes(shard, plan.moe_layout, bucket_bytes));
+    plan.workbench_bytes = std::max(plan.workbench_bytes, weights::workbench_bytes(shard, bucket_bytes));
+  }
+  return plan;
+} catch (const weights::CannotShard& error) {
+  const std::string key = "engine.parallel." + error.key;
+  const bool follows_tp = error.key.ends_with("_tp") && !loaded.origins.was_written(key);
+  throw loaded.origins.blame(key, follows_tp
+                                      ? fmt::format("{}. {} is tp unless you set it", error.what(), error.key)
+                                      : error.what());
+}
+
+}  // namespace baton::core

@@ -1,0 +1,106 @@
+#include "coordinator/core/memory_plan.hpp"
+
+#include <algorithm>
+
+namespace baton::core {
+namespace {
+
+using enum Holding;
+using weights::ceil_div;
+
+/// Two CPU buckets stay in the last-level cache. A GPU bucket outweighs the handover between processes.
+constexpr std::uint64_t kCpuBucket = std::uint64_t{4} << 20U;
+constexpr std::uint64_t kGpuBucket = std::uint64_t{1} << 30U;
+/// One is filled while the other is read.
+constexpr std::uint64_t kSlots = 2;
+
+std::uint64_t buckets_on(const Placement& placement, int device) {
+  return (placement.has_engine(device) ? kSlots : 0) + (placement.feeds_others(device) ? kSlots : 0);
+}
+
+/// Latent attention caches one vector for all heads, which every rank needs. With an indexer it caches each
+/// head.
+std::uint64_t cached_heads(const weights::Manifest& manifest) {
+  const auto has = [&](std::string_view module) {
+    return std::ranges::any_of(manifest.parameters(), [&](const weights::Parameter& parameter) {
+      return parameter.name.find(module) != std::string::npos;
+    });
+  };
+  return has(".kv_a_proj_with_mqa.") && !has(".indexer.") ? 1 : manifest.architecture().kv_heads;
+}
+
+void add_trainer(DeviceGroup& group, const job::Trainer& trainer, int ranks, const Model& model) {
+  const bool built_in = trainer.command.empty();
+  const int sharers = built_in && trainer.grpo.sharding == "fsdp2" ? ranks : 1;
+  const std::uint64_t master = ceil_div(model.manifest.elements(), sharers) * kMasterBytes;
+  group.holdings.insert({trainer_weights, optimizer});
+  group.footprint.trainer_weights = master * (built_in && trainer.grpo.kl_coefficient > 0 ? 2 : 1);
+  group.footprint.optimizer = master * (built_in && trainer.grpo.optimizer == "sgd" ? 1 : 3);
+}
+
+Holdings peak_in_turns(const DeviceGroup& group) {
+  std::vector<Holdings> turns{{staging, engine_weights, kv_cache},
+                              {staging, trainer_weights, optimizer},
+                              {staging, trainer_weights, engine_weights}};
+  Holdings peak = std::ranges::max(turns, {}, [&](const Holdings& held) { return group.footprint.of(held); });
+  std::erase_if(peak, [&](Holding holding) { return !group.holdings.contains(holding); });
+  return peak;
+}
+
+}  // namespace
+
+Holdings MemoryPlan::peak_of(const DeviceGroup& group) const {
+  return offload ? peak_in_turns(group) : group.holdings;
+}
+
+std::uint64_t MemoryPlan::shortfall(const DeviceGroup& group) const {
+  return std::max(peak_bytes(group), budget) - budget;
+}
+
+std::uint64_t choose_bucket_bytes(const job::Job& job, const Placement& placement, const Model& model,
+                                  bool on_gpus) {
+  const std::uint64_t tuned =
+      std::min(on_gpus ? kGpuBucket : kCpuBucket,
+               weights::round_up(model.manifest.elements() * kMasterBytes, 1U << 20U));
+  // A device that both takes and gives has twice the buckets in the same memory.
+  return job.update.bucket_size.value_or(tuned * kSlots / buckets_on(placement, 0));
+}
+
+std::uint64_t kv_bytes_per_position(const job::Job& job, const Placement& placement, const Model& model,
+                                    const EnginePlan& engine, std::uint64_t kv_bytes_per_token) {
+  const std::uint64_t groups = ceil_div(job.rollout.prompts, placement.engines());
+  const std::uint64_t sequences =
+      std::min<std::uint64_t>(job.engine.max_batch, groups * job.rollout.samples_per_prompt);
+  const auto sharers = std::clamp<std::uint64_t>(cached_heads(model.manifest), 1, engine.parallel.tp);
+  return sequences * ceil_div(kv_bytes_per_token, sharers);
+}
+
+MemoryPlan plan_memory(const job::Job& job, const Placement& placement, const Model& model,
+                       const EnginePlan& engine, std::uint64_t bucket_bytes, std::uint64_t kv_cache_bytes,
+                       std::uint64_t budget) {
+  MemoryPlan plan{.budget = budget};
+  plan.groups.push_back({0,
+                         placement.engine_devices,
+                         {staging, engine_weights, kv_cache},
+                         {.staging = buckets_on(placement, 0) * bucket_bytes + engine.workbench_bytes,
+                          .engine_weights = engine.weights_bytes,
+                          .kv_cache = kv_cache_bytes}});
+  if (const int first = placement.device_of(0); placement.is_separate()) {
+    plan.groups.push_back(
+        {first, placement.trainers, {staging}, {.staging = buckets_on(placement, first) * bucket_bytes}});
+  }
+  DeviceGroup& training = plan.groups.back();
+  add_trainer(training, job.trainer, placement.trainers, model);
+  plan.offload = job.cluster.offload == job::Offload::always ||
+                 (!placement.is_separate() && training.footprint.of(training.holdings) > budget);
+  // A user's trainer may be leaner than the estimate, or sharded, so it is held only to what it cannot do
+  // without.
+  plan.trainer_at_floor = !job.trainer.command.empty() && plan.shortfall(training) > 0;
+  if (plan.trainer_at_floor) {
+    training.footprint.trainer_weights = ceil_div(model.manifest.bytes(), placement.trainers);
+    training.footprint.optimizer = 0;
+  }
+  return plan;
+}
+
+}  // namespace baton::core

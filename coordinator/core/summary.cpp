@@ -1,0 +1,84 @@
+#include "coordinator/core/summary.hpp"
+
+#include <fmt/format.h>
+
+namespace baton::core {
+namespace {
+
+std::string describe_engines(const Plan& plan) {
+  const weights::Parallel& parallel = plan.engine.parallel;
+  std::string text =
+      fmt::format("engines: {} of {}", plan.placement.engines(), count_of(parallel.ranks, "rank"));
+  if (parallel.ep > 1) {
+    text += fmt::format(", ep {} ({})", parallel.ep, parallel.round_robin ? "round_robin" : "linear");
+  }
+  for (const weights::Group group : kGroups) {
+    if (parallel.size_of(group) > 1 || parallel.tp > 1) {
+      text += fmt::format(", {} {}", name_of(group), parallel.size_of(group));
+    }
+  }
+  return text;
+}
+
+std::string describe_devices(const Plan& plan) {
+  const Placement& placement = plan.placement;
+  std::string text = "devices:";
+  for (int device = 0; device < placement.devices; ++device) {
+    text += " " + plan.hardware.name_of(device);
+  }
+  return fmt::format(
+      "{}, {}, {}", text,
+      placement.is_separate() ? fmt::format("the last {} for training", placement.trainers) : "colocated",
+      plan.memory.offload ? "engine and trainer take turns" : "nothing is offloaded");
+}
+
+std::string describe_memory(const MemoryPlan& memory) {
+  std::vector<std::string> groups;
+  groups.reserve(memory.groups.size());
+  for (const DeviceGroup& group : memory.groups) {
+    groups.push_back(group.footprint.describe(group.holdings));
+  }
+  return fmt::format("memory: {}, of a budget of {}", fmt::join(groups, " or "), format_bytes(memory.budget));
+}
+
+}  // namespace
+
+std::vector<std::string> summarize_model(const Plan& plan) {
+  const weights::Manifest& manifest = plan.model.manifest;
+  std::vector lines{fmt::format("model: {} parameters in {} tensors, {} layout", manifest.elements(),
+                                manifest.tensors().size(), name_of(plan.engine.moe_layout))};
+  for (const QuantizedTensors& group : plan.model.quantized) {
+    lines.push_back(fmt::format("quantized: {} parameters in {} to {}: {}", group.parameters,
+                                count_of(group.tensors, "tensor"), group.scheme,
+                                fmt::join(group.modules, ", ")));
+  }
+  if (plan.model.config && plan.model.quantized.empty()) {
+    lines.emplace_back("quantized: nothing, as quantization_config names no method that Baton applies");
+  }
+  lines.push_back(describe_engines(plan));
+  if (plan.engine.parallel.mlp_tp > 1 && !plan.engine.cuts.contains(weights::Group::mlp_tp)) {
+    lines.emplace_back("mlp_tp cuts nothing: the model has no dense MLP layer");
+  }
+  return lines;
+}
+
+std::vector<std::string> summarize_job(const Plan& plan, const protocol::Prepared& prepared,
+                                       const Machine& machine) {
+  std::vector lines = summarize_model(plan);
+  lines.push_back(
+      fmt::format("data: {} prompts, the longest of {} tokens", prepared.rows, prepared.longest_prompt));
+  lines.push_back(describe_devices(plan));
+  lines.push_back(describe_memory(plan.memory));
+  lines.push_back(fmt::format("update: {}copy, {}{}", plan.model.restores() ? "restore, " : "",
+                              plan.model.finalizes() ? "finalize, " : "", fmt::join(plan.checks, ", ")));
+  if (!machine.built_with_cuda && !prepared.gpu_memory.empty()) {
+    lines.push_back(fmt::format("the GPUs are not used: {}", kNoToolkit));
+  }
+  return lines;
+}
+
+std::string count_of(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace baton::core
