@@ -77,9 +77,20 @@ class Rig:
     """Starts as the engine does: loaded, paused and asleep."""
 
     def __init__(self, folder, dtype="float32", layout="canonical", max_batch=64, device="cpu"):
-        self.load, size = plan_arena(folder, dtype, layout, max_batch, device)
+        load, size = plan_arena(folder, dtype, layout, max_batch, device)
         self.reference = fresh_load(folder, dtype, device)
-        self.arena = torch.zeros(size, dtype=torch.uint8, device=device)
+        self._open(load, torch.zeros(size, dtype=torch.uint8, device=device))
+
+    @classmethod
+    def over(cls, load, arena):
+        """Awake, over an arena that is filled already."""
+        rig = cls.__new__(cls)
+        rig._open(load, arena.to(load.device))
+        rig.call(WakeUp(0, BOTH))
+        return rig
+
+    def _open(self, load, arena):
+        self.load, self.arena = load, arena
         self.memory_calls = []
         self.replies = {}
         self._ids = count(1)

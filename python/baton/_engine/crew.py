@@ -13,8 +13,8 @@ from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
-import torch.distributed as dist
 from msgspec import Struct, msgpack
+from torch._C._distributed_c10d import Store
 
 from baton._engine.votes import Vote
 
@@ -54,7 +54,7 @@ class Crew:
         self.lost: str | None = None
         self._peers: dict[Connection, int] = {}
 
-    def connect(self, store: dist.Store, socket_path: str) -> None:
+    def connect(self, store: Store, socket_path: str) -> None:
         keys = [f"crew/{rank}" for rank in range(self.ranks)]
         with socket.create_server(socket_path, family=socket.AF_UNIX, backlog=self.ranks) as server:
             server.settimeout(self.timeout_s)

@@ -35,7 +35,7 @@ def apply_cuts(model: nn.Module, shard: Shard, groups: Mapping[str, Group]) -> N
 def _fit_layer(layer: nn.Module, cut: Cut, group: Group) -> None:
     """A projection that is cut by rows needs nothing: its consumer is cut by columns."""
     if isinstance(layer, nn.Embedding):
-        layer.forward = partial(_embed, layer, cut, group)  # type: ignore[method-assign, assignment]
+        layer.forward = partial(_embed, layer, cut, group)  # type: ignore[method-assign]
     elif cut.axis == "columns":
         layer.forward = partial(_project_columns, layer, group)
     elif cut.group in ("lm_head_tp", "embedding_tp"):
@@ -81,7 +81,7 @@ def _project_columns(layer: Any, group: Group, features: Tensor) -> Tensor:
 def _wide_product(features: Tensor, weight: Tensor) -> Tensor:
     if features.is_cuda and features.dtype != torch.float32:
         product = torch.mm(features.flatten(0, -2), weight.T, out_dtype=torch.float32)
-        return product.unflatten(0, features.shape[:-1])
+        return product.view(*features.shape[:-1], -1)
     return linear(features.float(), weight.float())
 
 

@@ -5,8 +5,8 @@ from math import inf
 from typing import Protocol
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import FileStore
 
 from baton._channel import Request, RequestError, unexpected
 from baton._engine.checks import InputChecks
@@ -118,7 +118,7 @@ class Engine:
         self._model = build_skeleton(load.model_folder, getattr(torch, load.dtype))
         self._crew = Crew(shard.rank, shard.parallel.ranks, load.timeout_s or inf)
         if shard.parallel.ranks > 1:
-            store = dist.FileStore(str(load.rendezvous), shard.parallel.ranks)
+            store = FileStore(str(load.rendezvous), shard.parallel.ranks)
             self._crew.connect(store, f"{load.memory_socket}-crew")
             apply_cuts(self._model, shard, open_groups(shard, store, self._device, self._crew.timeout_s))
         self._checks = InputChecks(self._model)

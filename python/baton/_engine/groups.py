@@ -6,8 +6,9 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import Store
 
-from baton._engine.support import SIZES
+from baton._engine.support import TENSOR_SIZES
 from baton._messages import Shard
 
 
@@ -28,7 +29,7 @@ class Group:
         return torch.cat(pieces, dim=-1)
 
 
-def open_groups(shard: Shard, store: dist.Store, device: torch.device, timeout_s: float) -> dict[str, Group]:
+def open_groups(shard: Shard, store: Store, device: torch.device, timeout_s: float) -> dict[str, Group]:
     """This rank's group for each size above 1, under the size's name. All ranks call it together."""
     parallel, timeout = shard.parallel, timedelta(seconds=timeout_s)
     on_gpu = device.type == "cuda"
@@ -40,7 +41,7 @@ def open_groups(shard: Shard, store: dist.Store, device: torch.device, timeout_s
         timeout=timeout,
         device_id=device if on_gpu else None,
     )
-    sizes = {name: getattr(parallel, name) for name in SIZES}
+    sizes = {name: getattr(parallel, name) for name in ("ep", *TENSOR_SIZES)}
     by_size = {}
     for size in sorted(set(sizes.values()) - {1}):
         by_size[size] = group = Group(size, dist.new_subgroups(size, timeout=timeout)[0])

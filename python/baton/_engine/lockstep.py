@@ -64,7 +64,7 @@ class Lockstep:
     @property
     def patience_s(self) -> float:
         """How long until a request has waited too long for the other ranks."""
-        waits = [*self._resumes, *self._probes, *([] if self.paused else self._waiting)]
+        waits: list[_Pending[Any]] = [*self._resumes, *self._probes, *([] if self.paused else self._waiting)]
         return min((each.since for each in waits), default=inf) + self._crew.timeout_s - monotonic()
 
     def resume(self, request_id: int, version: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-SIZES = ("tp", "ep", "mlp_tp", "o_proj_tp", "lm_head_tp", "embedding_tp")
+TENSOR_SIZES = ("tp", "mlp_tp", "o_proj_tp", "lm_head_tp", "embedding_tp")
 
 # Cuts go by parameter name, and a name does not tell what a family does between two projections.
 # The tests compare each of these with its uncut self.
@@ -27,12 +27,15 @@ SPLITTABLE_FAMILIES = (
 
 
 def parallel_obstacle(model: str | PreTrainedConfig, parallel: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The key within `engine.parallel` that cannot be honoured for a model type or config, and why."""
+    """The key within `engine.parallel` that cannot be honoured for a model type or config, and why.
+
+    `ep` suits any family: it deals out only experts that declare transformers' common form.
+    """
     family = model if isinstance(model, str) else model.get_text_config(decoder=True).model_type
-    key = next((key for key in SIZES if parallel.get(key, 1) > 1), None)
+    key = next((key for key in TENSOR_SIZES if parallel.get(key, 1) > 1), None)
     if key is None or family in SPLITTABLE_FAMILIES:
         return None
     return key, (
-        f"is {parallel[key]}, but the torch engine cannot cut a model of type '{family}'. "
+        f"the torch engine cannot cut a model of type '{family}' in {parallel[key]}. "
         f"It can cut {', '.join(SPLITTABLE_FAMILIES)}"
     )

@@ -25,21 +25,17 @@ _BLOCK_BYTES = 128
 
 def bind_arena(skeleton: PreTrainedModel, shard: Shard, layout: MoeLayout, arena: Tensor) -> None:
     """`arena` is a tensor of bytes."""
-    specs, payloads, readers = [], [], {}
+    specs, payloads = [], []
+    readers: dict[str, nn.Module] = {}
     for held in shard.parameters:
         arrays = {key: _view(arena, array) for key, array in held.arrays.items()}
         specs.append(ParameterSpec(held.name, held.dtype, held.shape, held.role, held.aliases, []))
         payloads.append(arrays.pop("weight_packed" if isinstance(held.scheme, IntScheme) else "weight"))
-        reader: nn.Module
         if held.scheme is not None:
-            # transformers takes a model's dtype from its first floating-point parameter.
-            payloads[-1] = payloads[-1].view(torch.uint8) if "weight" in held.arrays else payloads[-1]
             reader = _Quantized(held, held.scheme, arrays, _own_tensors(held, shard, payloads[-1]))
+            readers.update(dict.fromkeys([held.name, *held.aliases], reader))
         elif held.role != "plain" and layout != "canonical":
-            reader = _Blocked(gated=held.role == "w13") if layout == "blocked" else _Transposed()
-        else:
-            continue
-        readers.update(dict.fromkeys([held.name, *held.aliases], reader))
+            readers[held.name] = _Blocked(gated=held.role == "w13") if layout == "blocked" else _Transposed()
     bind_weights(skeleton, Manifest(specs), payloads)
     for name, reader in readers.items():
         owner, _, attribute = name.rpartition(".")
@@ -79,7 +75,7 @@ class _Quantized(nn.Module):
         if isinstance(self._scheme, IntScheme):
             arrays["weight_packed"] = stored.view(tensors, width, rows).mT
         else:
-            arrays["weight"] = stored.view(torch.float8_e4m3fn)
+            arrays["weight"] = stored
         if not stored.numel():
             return stored.new_empty(self._shape, dtype=self._dtype)
         return dequantize(arrays, self._scheme, rows, self._shape[-1], self._dtype).view(self._shape)
