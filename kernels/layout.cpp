@@ -31,6 +31,8 @@ std::string_view name_of(Layout layout) {
   return names.at(static_cast<std::size_t>(layout));
 }
 
+std::string_view name_of(Role role) { return role == Role::w13 ? "w13" : "w2"; }
+
 std::optional<Layout> parse_layout(std::string_view name) {
   for (const Layout layout : {Layout::canonical, Layout::transposed, Layout::blocked}) {
     if (name_of(layout) == name) {

@@ -17,6 +17,7 @@ enum class Role : std::uint8_t { w13, w2 };
 enum class Direction : std::uint8_t { to_runtime, to_canonical };
 
 std::string_view name_of(Layout layout);
+std::string_view name_of(Role role);
 std::optional<Layout> parse_layout(std::string_view name);
 std::optional<Role> parse_role(std::string_view name);
 

@@ -80,7 +80,8 @@ UnquantizableWeight::UnquantizableWeight(std::size_t item, std::uint64_t row, st
     : std::domain_error(fmt::format("weight {} has {} at row {}, column {}", item, fault, row, column)),
       item(item),
       row(row),
-      column(column) {}
+      column(column),
+      fault(fault) {}
 
 UnquantizableWeight UnquantizableWeight::locate(std::size_t item, const Weight& weight) {
   std::uint32_t peak = 0;

@@ -87,6 +87,8 @@ class UnquantizableWeight : public std::domain_error {
   std::size_t item;
   std::uint64_t row;
   std::uint64_t column;
+  /// Such as "a NaN".
+  std::string fault;
 
  private:
   UnquantizableWeight(std::size_t item, std::uint64_t row, std::uint64_t column, std::string_view fault);

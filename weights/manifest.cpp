@@ -7,38 +7,95 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "kernels/kernels.hpp"
-
 namespace baton::weights {
 namespace {
 
 namespace json = boost::json;
 
-/// What GPU matrix libraries want of a weight's address.
-constexpr std::uint64_t kParameterAlignment = 256;
+struct Tile {
+  std::string name;
+  Shape shape;
+};
 
-std::string text_at(const json::value& object, std::string_view key) {
-  return json::value_to<std::string>(object.at(key));
+template <class T>
+T member(const json::value& object, std::string_view key) {
+  return json::value_to<T>(object.at(key));
+}
+
+const json::value* unless_null(const json::value& object, std::string_view key) {
+  const json::value* value = object.as_object().if_contains(key);
+  return value == nullptr || value->is_null() ? nullptr : value;
 }
 
 std::uint64_t elements_in(const Shape& shape) {
   return std::reduce(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies{});
 }
 
-Parameter parse_parameter(const json::value& entry) {
-  Parameter parameter{.name = text_at(entry, "name")};
-  const auto dtype = kernels::parse_dtype(text_at(entry, "dtype"));
-  if (!dtype) {
-    throw std::invalid_argument(
-        fmt::format("{} has the unsupported dtype {}", parameter.name, text_at(entry, "dtype")));
+Scheme parse_scheme(const json::value& entry) {
+  if (entry.at("kind") == "int") {
+    return kernels::IntScheme{member<unsigned>(entry, "bits"),
+                              member<std::optional<std::uint64_t>>(entry, "group_size"),
+                              member<bool>(entry, "symmetric")};
   }
-  parameter.dtype = *dtype;
-  const Shape& shape = parameter.tensors.shape = json::value_to<Shape>(entry.at("shape"));
-  if (const std::string role = text_at(entry, "role"); role != "plain") {
-    if (!kernels::parse_role(role) || shape.size() != 3) {
+  const auto block = member<std::optional<std::array<std::uint64_t, 2>>>(entry, "block");
+  return kernels::Fp8Scheme{block ? std::optional(Extent{block->front(), block->back()}) : std::nullopt,
+                            member<bool>(entry, "ue8m0")};
+}
+
+void check_quantizable(const Parameter& parameter, const std::vector<Tile>& tiles) {
+  for (const Tile& tile : tiles) {
+    const Extent extent = parameter.tensor_extent();
+    if (tile.shape != Shape{extent.rows, extent.columns} || !tile.name.ends_with(".weight") ||
+        elements_in(tile.shape) == 0) {
+      throw std::invalid_argument(
+          fmt::format("{} cannot be quantized: it is not a weight matrix of the shape of those fused with it",
+                      tile.name));
+    }
+    const kernels::Weight weight{nullptr, parameter.dtype, extent.rows, extent.columns};
+    const auto obstacle_to = [&](const auto& scheme) {
+      return kernels::quantization_obstacle(weight, scheme);
+    };
+    if (const auto obstacle = std::visit(obstacle_to, *parameter.scheme)) {
+      throw std::invalid_argument(fmt::format("{} cannot be quantized: {}", tile.name, *obstacle));
+    }
+  }
+}
+
+Extent matrix_of(const Shape& shape, const std::vector<Tile>& tiles) {
+  const auto ends_alike = [&](const Tile& tile) {
+    return !tile.shape.empty() && tile.shape.back() == shape.back();
+  };
+  const bool has_columns = shape.size() > 1 && shape.back() > 0 && std::ranges::all_of(tiles, ends_alike);
+  const std::uint64_t columns = has_columns ? shape.back() : 1;
+  return {elements_in(shape) / columns, columns};
+}
+
+Parameter parse_parameter(const json::value& entry, std::size_t first, const std::vector<Tile>& tiles) {
+  Parameter parameter{.name = member<std::string>(entry, "name"),
+                      .aliases = member<std::vector<std::string>>(entry, "aliases"),
+                      .tensors = {first, tiles.size(), member<Shape>(entry, "shape")}};
+  const auto dtype = member<std::string>(entry, "dtype");
+  if (!kernels::parse_dtype(dtype)) {
+    throw std::invalid_argument(fmt::format("{} has the unsupported dtype {}", parameter.name, dtype));
+  }
+  parameter.dtype = *kernels::parse_dtype(dtype);
+  const Shape& shape = parameter.tensors.shape;
+  const auto add = [](std::uint64_t sum, const Tile& tile) { return sum + elements_in(tile.shape); };
+  if (tiles.empty() ||
+      std::accumulate(tiles.begin(), tiles.end(), std::uint64_t{0}, add) != elements_in(shape)) {
+    throw std::invalid_argument(fmt::format("the tensors of {} do not add up to it", parameter.name));
+  }
+  parameter.matrix = matrix_of(shape, tiles);
+  if (const auto role = member<std::string>(entry, "role"); role != "plain") {
+    parameter.role = kernels::parse_role(role);
+    if (!parameter.role || shape.size() != 3 || elements_in(shape) == 0 ||
+        parameter.matrix.columns != shape.back()) {
       throw std::invalid_argument(fmt::format("{} cannot have the role {}", parameter.name, role));
     }
-    parameter.expert = {*kernels::parse_role(role), *dtype, shape[1], shape[2]};
+  }
+  if (const json::value* scheme = unless_null(entry, "scheme")) {
+    parameter.scheme = parse_scheme(*scheme);
+    check_quantizable(parameter, tiles);
   }
   return parameter;
 }
@@ -48,42 +105,56 @@ Parameter parse_parameter(const json::value& entry) {
 Manifest Manifest::parse(std::string_view text) {
   Manifest manifest;
   const json::value parsed = json::parse(text);
-  const auto name = [&](const std::string& name, const TensorRun& run) {
-    const TensorRun& known = manifest.runs_.emplace(name, run).first->second;
-    if (known.first != run.first || known.count != run.count) {
-      throw std::invalid_argument(fmt::format("the manifest gives the name {} twice", name));
-    }
-  };
   for (const json::value& entry : parsed.at("parameters").as_array()) {
-    Parameter parameter = parse_parameter(entry);
-    const std::size_t element_size = kernels::size_of(parameter.dtype);
-    std::uint64_t end = parameter.offset = round_up(manifest.arena_bytes_, kParameterAlignment);
-    parameter.tensors.first = manifest.tensors_.size();
-    for (const json::value& part : entry.at("tensors").as_array()) {
-      const std::string tensor = text_at(part, "name");
-      const auto shape = json::value_to<Shape>(part.at("shape"));
-      name(tensor, {manifest.tensors_.size(), 1, shape});
-      manifest.tensors_.push_back(
-          {tensor, parameter.dtype, elements_in(shape), kernels::digest_key(tensor), end});
-      end += elements_in(shape) * element_size;
-      ++parameter.tensors.count;
+    std::vector<Tile> tiles;
+    for (const json::value& tile : entry.at("tensors").as_array()) {
+      tiles.push_back({member<std::string>(tile, "name"), member<Shape>(tile, "shape")});
     }
-    if (end - parameter.offset != elements_in(parameter.tensors.shape) * element_size) {
-      throw std::invalid_argument(fmt::format("the tensors of {} do not add up to it", parameter.name));
+    Parameter parameter = parse_parameter(entry, manifest.tensors_.size(), tiles);
+    Range rows;
+    for (const Tile& tile : tiles) {
+      manifest.add_name(tile.name, {manifest.tensors_.size(), 1, tile.shape});
+      rows = {rows.end(), elements_in(tile.shape) / parameter.matrix.columns};
+      manifest.tensors_.push_back({tile.name, manifest.parameters_.size(), rows});
     }
-    name(parameter.name, parameter.tensors);
-    for (const json::value& alias : entry.at("aliases").as_array()) {
-      name(json::value_to<std::string>(alias), parameter.tensors);
+    manifest.add_name(parameter.name, parameter.tensors);
+    for (const std::string& alias : parameter.aliases) {
+      manifest.add_name(alias, parameter.tensors);
     }
-    manifest.arena_bytes_ = end;
     manifest.parameters_.push_back(std::move(parameter));
+  }
+  if (const json::value* facts = unless_null(parsed, "architecture")) {
+    manifest.architecture_ = {member<std::uint64_t>(*facts, "attention_heads"),
+                              member<std::uint64_t>(*facts, "kv_heads"),
+                              member<std::set<std::uint64_t>>(*facts, "moe_layers")};
   }
   return manifest;
 }
 
+void Manifest::add_name(const std::string& name, const TensorRun& run) {
+  const TensorRun& known = runs_.emplace(name, run).first->second;
+  if (known.first != run.first || known.count != run.count) {
+    throw std::invalid_argument(fmt::format("the manifest gives the name {} twice", name));
+  }
+}
+
+std::uint64_t Manifest::experts() const {
+  const auto fused =
+      std::ranges::find_if(parameters_, [](const Parameter& one) { return one.role.has_value(); });
+  return fused == parameters_.end() ? 0 : fused->tensors.shape.front();
+}
+
 std::uint64_t Manifest::elements() const {
-  return std::transform_reduce(tensors_.begin(), tensors_.end(), std::uint64_t{0}, std::plus{},
-                               [](const Tensor& tensor) { return tensor.elements; });
+  return std::transform_reduce(
+      parameters_.begin(), parameters_.end(), std::uint64_t{0}, std::plus{},
+      [](const Parameter& parameter) { return elements_in(parameter.tensors.shape); });
+}
+
+std::uint64_t Manifest::bytes() const {
+  return std::transform_reduce(
+      parameters_.begin(), parameters_.end(), std::uint64_t{0}, std::plus{}, [](const Parameter& parameter) {
+        return elements_in(parameter.tensors.shape) * kernels::size_of(parameter.dtype);
+      });
 }
 
 const TensorRun* Manifest::find(const std::string& name) const {

@@ -2,25 +2,24 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "kernels/layout.hpp"
+#include "weights/scheme.hpp"
 
 namespace baton::weights {
 
 using Shape = std::vector<std::uint64_t>;
 
-/// A tensor under its name in a checkpoint: a run of one parameter's canonical elements.
+/// A tensor under its name in an unquantized checkpoint: some rows of one parameter's matrix.
 struct Tensor {
   std::string name;
-  kernels::DType dtype;
-  std::uint64_t elements;
-  std::uint64_t key;
-  /// Where its canonical bytes lie in the arena.
-  std::uint64_t offset;
+  std::size_t parameter;
+  Range rows;
 };
 
 /// Consecutive tensors that together have a shape.
@@ -33,14 +32,27 @@ struct TensorRun {
 /// One storage of the model in memory.
 struct Parameter {
   std::string name;
+  std::vector<std::string> aliases;
   kernels::DType dtype;
   TensorRun tensors;
-  std::uint64_t offset;
-  /// Set for fused experts, whose first axis counts matrices of this shape.
-  std::optional<kernels::ExpertShape> expert;
+  /// Its elements, with the last axis as columns. It has one column if its tensors share no last axis.
+  Extent matrix;
+  /// Set for fused experts, whose first axis counts them.
+  std::optional<kernels::Role> role;
+  /// With one, its tensors are matrices of one shape, and each is quantized alone.
+  std::optional<Scheme> scheme;
+
+  Extent tensor_extent() const { return {matrix.rows / tensors.count, matrix.columns}; }
 };
 
-/// A model's tensors, and the place of each in an engine's arena.
+/// What cutting a model needs to know beside its shapes. A count that does not apply is 0.
+struct Architecture {
+  std::uint64_t attention_heads = 0;
+  std::uint64_t kv_heads = 0;
+  std::set<std::uint64_t> moe_layers;
+};
+
+/// A whole model's tensors.
 class Manifest {
  public:
   /// Throws an exception that names the cause if the text is not a consistent manifest.
@@ -48,21 +60,23 @@ class Manifest {
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const std::vector<Tensor>& tensors() const { return tensors_; }
-  std::uint64_t arena_bytes() const { return arena_bytes_; }
+  const Architecture& architecture() const { return architecture_; }
+  /// The routed experts in an MoE layer.
+  std::uint64_t experts() const;
   std::uint64_t elements() const;
+  /// Unquantized.
+  std::uint64_t bytes() const;
 
   /// What a checkpoint name, a parameter's name or a tied name stands for.
   const TensorRun* find(const std::string& name) const;
 
  private:
+  void add_name(const std::string& name, const TensorRun& run);
+
   std::vector<Parameter> parameters_;
   std::vector<Tensor> tensors_;
+  Architecture architecture_;
   std::unordered_map<std::string, TensorRun> runs_;
-  std::uint64_t arena_bytes_ = 0;
 };
-
-constexpr std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {
-  return (size + unit - 1) / unit * unit;
-}
 
 }  // namespace baton::weights

@@ -4,46 +4,54 @@
 #include <string>
 #include <vector>
 
-#include "weights/manifest.hpp"
+#include "weights/destinations.hpp"
+#include "weights/supply.hpp"
 
 namespace baton::weights {
 
-/// A tensor that a trainer holds, as the trainer describes it.
-struct Source {
-  std::string name;
-  std::string dtype;
-  Shape shape;
-  /// An earlier source that is the same memory.
-  std::optional<std::uint64_t> same_as;
-};
-
-/// A run of elements that goes from one source to one tensor of the manifest, within one bucket.
+/// Runs of elements that go from one source to one target, and lie back to back in a bucket.
 struct Piece {
   std::size_t source;
-  std::size_t tensor;
+  std::size_t target;
   kernels::DType source_dtype;
-  std::uint64_t source_position;
-  std::uint64_t position;
-  std::uint64_t elements;
+  Runs runs;
+  /// Which of the plan's repeats it is part of. Another source then writes the target, as with tied
+  /// weights, and this piece is only compared with it.
+  std::optional<std::size_t> repeat;
   /// In bytes, from the start of the bucket.
   std::uint64_t offset;
-  /// Another source writes this tensor, as with tied weights. This piece is only compared with it.
-  bool repeat;
+};
+
+struct Bucket {
+  /// The offer that it comes from or, for scales, the rank.
+  std::size_t origin;
+  std::vector<Piece> pieces;
+  /// The round whose bands are whole once this bucket has come.
+  std::optional<std::size_t> completes;
+};
+
+/// A target that comes again under another name.
+struct Repeat {
+  std::size_t target;
+  std::string name;
 };
 
 /// Computed once and replayed at each update.
 struct Plan {
-  std::vector<std::vector<Piece>> buckets;
-  std::vector<std::string> source_names;
-  /// Sources that have no place in the model, and those of a wrong shape or dtype.
+  /// Those from the trainer come first, and then the scales from the engine's other ranks.
+  std::vector<Bucket> buckets;
+  std::size_t trainer_buckets = 0;
+  std::vector<Repeat> repeats;
   std::vector<std::string> unexpected;
   std::vector<std::string> mismatched;
-  bool has_repeats = false;
+  /// Whether the offers leave out something that the rank needs.
+  bool has_gaps = false;
 };
 
 inline constexpr std::uint64_t kPieceAlignment = 64;
 
-/// `bucket_bytes` is a positive multiple of kPieceAlignment. A tensor of any size fits, in several pieces.
-Plan make_plan(const Manifest& manifest, std::span<const Source> sources, std::uint64_t bucket_bytes);
+/// Takes each element from the first offer that has it. `bucket_bytes` is a positive multiple of
+/// kPieceAlignment, and a tensor of any size fits, in several pieces.
+Plan make_plan(const Destinations& destinations, std::span<const Offer> offers, std::uint64_t bucket_bytes);
 
 }  // namespace baton::weights

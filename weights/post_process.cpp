@@ -5,6 +5,8 @@
 #include <boost/json/parse.hpp>
 #include <stdexcept>
 
+#include "weights/working_memory.hpp"
+
 namespace baton::weights {
 
 std::optional<QuantizationConfig> parse_quantization_config(std::string_view json) {
@@ -33,7 +35,7 @@ bool requires_restore_before_update(const std::optional<QuantizationConfig>& con
   return config && requires_post_process_after_update(config);
 }
 
-std::optional<std::string> layout_obstacle(const Manifest& manifest,
+std::optional<std::string> layout_obstacle(const Shard& shard,
                                            const std::optional<QuantizationConfig>& config,
                                            kernels::Layout layout) {
   if (layout == kernels::Layout::canonical) {
@@ -43,12 +45,18 @@ std::optional<std::string> layout_obstacle(const Manifest& manifest,
     return fmt::format("the {} layout needs finalize, which this quantization_config skips", name_of(layout));
   }
   bool has_experts = false;
-  for (const Parameter& parameter : manifest.parameters()) {
-    if (parameter.expert) {
-      has_experts = true;
-      if (const auto obstacle = kernels::layout_obstacle(*parameter.expert, layout)) {
-        return fmt::format("{}: {}", parameter.name, *obstacle);
-      }
+  for (const HeldParameter& held : shard.parameters()) {
+    if (!held.parameter->role) {
+      continue;
+    }
+    has_experts = true;
+    const auto turning = turning_of(held, layout);
+    if (!turning || turning->layout != layout) {
+      return fmt::format("{} is quantized, and the {} layout is for unquantized experts", held.names.front(),
+                         name_of(layout));
+    }
+    if (const auto obstacle = kernels::layout_obstacle(turning->shape, layout)) {
+      return fmt::format("{}: {}", held.names.front(), *obstacle);
     }
   }
   if (!has_experts) {

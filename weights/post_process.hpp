@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "weights/manifest.hpp"
+#include "weights/shard.hpp"
 
 namespace baton::weights {
 
@@ -24,7 +24,7 @@ bool requires_post_process_after_update(const std::optional<QuantizationConfig>&
 bool requires_restore_before_update(const std::optional<QuantizationConfig>& config);
 
 /// Why an engine cannot compute from the layout; nothing if it can.
-std::optional<std::string> layout_obstacle(const Manifest& manifest,
+std::optional<std::string> layout_obstacle(const Shard& shard,
                                            const std::optional<QuantizationConfig>& config,
                                            kernels::Layout layout);
 

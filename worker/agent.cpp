@@ -51,13 +51,15 @@ void Agent::start(RequestId id, const Start& settings) {
   try {
     // Forking comes first, while this process is small and has not touched the GPU.
     launch(settings);
+    if (settings.engine || !settings.feeds.empty()) {
+      staging_.emplace(settings.device, settings.bucket_bytes, settings.engine, !settings.feeds.empty());
+      memory_.offer("staging", {staging_->region->allocate(), staging_->region->size()});
+    }
     if (settings.engine) {
       start_engine(id, settings);
       return;
     }
-    if (!settings.feeds.empty()) {
-      relay_.emplace(loop_, peers_, memory_, settings);
-    }
+    start_relay(settings, nullptr);
     uplink_.send(Envelope::reply(id, Ok{}));
   } catch (const std::exception& error) {
     prepare_engine(id, {}, {error.what()});
@@ -67,21 +69,27 @@ void Agent::start(RequestId id, const Start& settings) {
 void Agent::start_engine(RequestId id, const Start& settings) {
   const UpdateRules rules{weights::parse_quantization_config(settings.quantization_config.text),
                           settings.digest, settings.probe.has_value()};
-  const std::string source = settings.source ? fmt::format("the trainer of worker {}", *settings.source)
-                                             : name_of(Peer{PeerRole::trainer, settings.trainer.value()});
-  settings_ = {index_, rules, settings.asleep, from_seconds(settings.timeout_s), settings.faults, source};
-  const auto make_source = [&](memory::Region& staging) -> std::unique_ptr<WeightSource> {
-    if (!settings.source) {
+  settings_ = {index_, rules, settings.asleep, from_seconds(settings.timeout_s), settings.faults};
+  const auto connect = [this, device = settings.device](int worker) -> std::unique_ptr<WeightSource> {
+    if (worker == index_) {
       return std::make_unique<LocalSource>(peers_);
     }
     // The phase's deadline names more than the transport's would, so it is left to pass first.
-    return std::make_unique<RemoteSource>(loop_, index_, endpoint_of(*settings.source),
-                                          make_transport(settings.device, staging, memory_.path()),
+    return std::make_unique<RemoteSource>(loop_, index_, endpoint_of(worker),
+                                          make_transport(device, *staging_->region, memory_.path()),
                                           2 * settings_->timeout);
   };
-  engine_ = std::make_unique<TorchEngine>(loop_, peers_, memory_, settings, make_source);
+  auto engine = std::make_unique<TorchEngine>(loop_, peers_, memory_, *staging_, index_, settings, connect);
+  start_relay(settings, &engine->scales());
+  engine_ = std::move(engine);
   const Steps steps = settings.asleep ? Steps{} : wake_steps({.weights = true, .kv_cache = true});
   engine_->start([this, id, steps](const Outcome& outcome) { prepare_engine(id, steps, outcome); });
+}
+
+void Agent::start_relay(const Start& settings, ScaleShare* scales) {
+  if (!settings.feeds.empty()) {
+    relay_.emplace(loop_, peers_, *staging_, scales, memory_.path(), settings);
+  }
 }
 
 void Agent::launch(const Start& settings) {
@@ -133,7 +141,7 @@ void Agent::handle(Event event) {
   for (Effect& effect : lifecycle_->handle(Clock::now(), std::move(event))) {
     std::visit([this](auto& alternative) { carry_out(alternative); }, effect);
   }
-  loop_.set_alarm(lifecycle_->next_tick(), [this] { handle(Tick{}); });
+  loop_.set_alarm(lifecycle_->next_tick(), [this] { handle(Tick{engine_->awaited()}); });
 }
 
 void Agent::carry_out(Perform& step) {

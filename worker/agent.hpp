@@ -24,6 +24,7 @@ class Agent {
   void receive(protocol::Envelope envelope);
   void start(protocol::RequestId id, const protocol::Start& settings);
   void start_engine(protocol::RequestId id, const protocol::Start& settings);
+  void start_relay(const protocol::Start& settings, ScaleShare* scales);
   std::string endpoint_of(int worker) const;
   void launch(const protocol::Start& settings);
   void spawn(protocol::PeerRole role, const process::Command& command);
@@ -43,8 +44,9 @@ class Agent {
   Peers peers_;
   MemoryServer memory_;
   bool started_ = false;
-  std::optional<Relay> relay_;
+  std::optional<Staging> staging_;
   std::unique_ptr<Engine> engine_;
+  std::optional<Relay> relay_;
   std::optional<LifecycleSettings> settings_;
   /// Present once the engine is ready.
   std::optional<Lifecycle> lifecycle_;

@@ -8,88 +8,71 @@ namespace baton::worker {
 namespace {
 
 using kernels::DType;
-using kernels::Layout;
 using kernels::Reuse;
-
-constexpr std::uint64_t kScratchAlignment = 256;
-
-std::uint64_t bytes_of(const kernels::ExpertShape& shape) {
-  return shape.rows * shape.columns * kernels::size_of(shape.dtype);
-}
+using weights::kWorkAlignment;
 
 kernels::Transfer byte_copy(const std::byte* from, std::byte* to, std::uint64_t bytes) {
   return {from, to, bytes, DType::uint8, DType::uint8, 0, 0};
 }
 
-kernels::Transfer byte_read(const std::byte* from, std::uint64_t bytes, std::uint64_t key,
-                            std::uint64_t position) {
-  return {from, nullptr, bytes, DType::uint8, DType::uint8, key, position};
-}
-
-std::uint64_t end_of(const weights::Tensor& tensor) {
-  return tensor.offset + tensor.elements * kernels::size_of(tensor.dtype);
-}
-
 }  // namespace
 
-Arena::Arena(const weights::Manifest& manifest, Layout runtime_layout, kernels::Kernels& kernels,
-             const std::string& device, std::uint64_t scratch_bytes)
-    : manifest_(manifest), runtime_layout_(runtime_layout), kernels_(kernels) {
-  const auto turns = [&](const weights::Parameter& parameter) {
-    return parameter.expert && runtime_layout != Layout::canonical;
-  };
-  std::uint64_t largest_expert = 0;
-  for (const weights::Parameter& parameter : manifest.parameters()) {
-    largest_expert = std::max(largest_expert, turns(parameter) ? bytes_of(*parameter.expert) : 0);
-  }
-  scratch_bytes =
-      largest_expert == 0 ? 0 : std::max(largest_expert, std::min(scratch_bytes, manifest.arena_bytes()));
-  const std::uint64_t scratch_offset = weights::round_up(manifest.arena_bytes(), kScratchAlignment);
+Arena::Arena(const weights::Shard& shard, const weights::Destinations& destinations,
+             kernels::Layout moe_layout, kernels::Kernels& kernels, const std::string& device,
+             std::uint64_t bucket_bytes)
+    : kernels_(kernels), targets_(destinations.targets.size()) {
+  const std::uint64_t scratch_offset = weights::round_up(shard.arena_bytes(), kWorkAlignment);
+  const std::uint64_t scratch_bytes = weights::scratch_bytes(shard, moe_layout, bucket_bytes);
   region_ = memory::reserve_region(device, scratch_offset + scratch_bytes);
 
-  for (const weights::Parameter& parameter : manifest.parameters()) {
-    if (turns(parameter)) {
-      add_experts(parameter, region_->data() + scratch_offset, scratch_bytes);
-      continue;
+  std::vector<Turned> turned;
+  for (const weights::HeldParameter& held : shard.parameters()) {
+    const auto turning = weights::turning_of(held, moe_layout);
+    for (std::uint64_t index = 0; turning && turning->matrix_bytes() > 0 && index < turning->count; ++index) {
+      turned.push_back(add_matrix(*turning, held.arrays.front().offset + index * turning->matrix_bytes(),
+                                  {region_->data() + scratch_offset, scratch_bytes}));
     }
-    for (std::size_t part = 0; part < parameter.tensors.count; ++part) {
-      const std::size_t index = parameter.tensors.first + part;
-      const weights::Tensor& tensor = manifest.tensors()[index];
-      plain_reads_.transfers.push_back(
-          byte_read(region_->data() + tensor.offset, end_of(tensor) - tensor.offset, tensor.key, 0));
-      plain_reads_.tensors.push_back(index);
+  }
+  for (std::size_t index = 0; index < targets_; ++index) {
+    if (destinations.targets[index].place == weights::Place::arena) {
+      add_reads(destinations.targets[index], index, turned);
     }
   }
 }
 
-void Arena::add_experts(const weights::Parameter& parameter, std::byte* scratch,
-                        std::uint64_t scratch_bytes) {
-  const std::uint64_t bytes = bytes_of(*parameter.expert);
-  std::size_t index = parameter.tensors.first;
-  for (std::uint64_t expert = 0; expert < parameter.tensors.shape.front(); ++expert) {
-    if (turns_.empty() || turns_.back().bytes + bytes > scratch_bytes) {
-      turns_.emplace_back();
-    }
-    Turn& turn = turns_.back();
-    const std::uint64_t start = parameter.offset + expert * bytes;
-    std::byte* home = region_->data() + start;
-    std::byte* away = scratch + turn.bytes;
-    turn.bytes += weights::round_up(bytes, kScratchAlignment);
-    turn.to_scratch.push_back(byte_copy(home, away, bytes));
-    turn.runtime_from_scratch.push_back({away, home, *parameter.expert, runtime_layout_});
-    turn.canonical_to_scratch.push_back({home, away, *parameter.expert, runtime_layout_});
-    turn.from_scratch.push_back(byte_copy(away, home, bytes));
+Arena::Turned Arena::add_matrix(const weights::Turning& turning, std::uint64_t offset,
+                                std::span<std::byte> scratch) {
+  const std::uint64_t bytes = turning.matrix_bytes();
+  if (turns_.empty() || turns_.back().bytes + bytes > scratch.size()) {
+    turns_.emplace_back();
+  }
+  Turn& turn = turns_.back();
+  std::byte* home = region_->data() + offset;
+  std::byte* away = scratch.data() + turn.bytes;
+  turn.bytes += weights::round_up(bytes, kWorkAlignment);
+  turn.to_scratch.push_back(byte_copy(home, away, bytes));
+  turn.runtime_from_scratch.push_back({away, home, turning.shape, turning.layout});
+  turn.canonical_to_scratch.push_back({home, away, turning.shape, turning.layout});
+  turn.from_scratch.push_back(byte_copy(away, home, bytes));
+  return {offset, offset + bytes, turns_.size() - 1, away};
+}
 
-    // A matrix may hold several tensors, or be part of one.
-    for (std::uint64_t at = start; at < start + bytes;) {
-      const weights::Tensor& tensor = manifest_.tensors()[index];
-      const std::uint64_t end = std::min(end_of(tensor), start + bytes);
-      turn.reads.transfers.push_back(
-          byte_read(away + (at - start), end - at, tensor.key, at - tensor.offset));
-      turn.reads.tensors.push_back(index);
-      index += end == end_of(tensor) ? 1 : 0;
-      at = end;
-    }
+// A matrix may hold several targets, or be part of one.
+void Arena::add_reads(const weights::Target& target, std::size_t index, std::span<const Turned> turned) {
+  const auto add = [&](Reads& reads, const std::byte* from, std::uint64_t start, std::uint64_t end) {
+    reads.transfers.push_back(
+        {from, nullptr, end - start, DType::uint8, DType::uint8, target.key, start - target.offset});
+    reads.targets.push_back(index);
+  };
+  auto matrix = std::ranges::upper_bound(turned, target.offset, {}, &Turned::end);
+  if (matrix == turned.end() || matrix->start > target.offset) {
+    add(plain_reads_, region_->data() + target.offset, target.offset, target.end());
+    return;
+  }
+  for (; matrix != turned.end() && matrix->start < target.end(); ++matrix) {
+    const std::uint64_t start = std::max(matrix->start, target.offset);
+    add(turns_[matrix->turn].reads, matrix->canonical + (start - matrix->start), start,
+        std::min(matrix->end, target.end()));
   }
 }
 
@@ -104,7 +87,7 @@ memory::Descriptor Arena::wake() {
 
 void Arena::discard() {
   parked_ = {};
-  layout_ = Layout::canonical;
+  finalized_ = false;
   region_->release();
 }
 
@@ -114,7 +97,7 @@ void Arena::park(const std::filesystem::path& folder) {
 }
 
 void Arena::to_canonical() {
-  if (std::exchange(layout_, Layout::canonical) != Layout::canonical) {
+  if (std::exchange(finalized_, false)) {
     for (const Turn& turn : turns_) {
       kernels_.to_canonical(turn.canonical_to_scratch);
       kernels_.transfer(turn.from_scratch, {}, Reuse::soon);
@@ -123,7 +106,7 @@ void Arena::to_canonical() {
 }
 
 void Arena::finalize() {
-  if (std::exchange(layout_, runtime_layout_) != runtime_layout_) {
+  if (!std::exchange(finalized_, true)) {
     for (const Turn& turn : turns_) {
       kernels_.transfer(turn.to_scratch, {}, Reuse::soon);
       kernels_.to_runtime(turn.runtime_from_scratch);
@@ -132,7 +115,7 @@ void Arena::finalize() {
 }
 
 std::vector<kernels::Digest> Arena::read_back() {
-  std::vector<kernels::Digest> digests(manifest_.tensors().size());
+  std::vector<kernels::Digest> digests(targets_);
   add_digests(plain_reads_, digests);
   for (const Turn& turn : turns_) {
     kernels_.to_canonical(turn.canonical_to_scratch);
@@ -145,8 +128,15 @@ void Arena::add_digests(const Reads& reads, std::vector<kernels::Digest>& digest
   std::vector<kernels::TransferDigests> seen(reads.transfers.size());
   kernels_.transfer(reads.transfers, seen, Reuse::late);
   for (std::size_t index = 0; index < seen.size(); ++index) {
-    digests[reads.tensors[index]] += seen[index].read;
+    digests[reads.targets[index]] += seen[index].read;
   }
+}
+
+void flip_bit(memory::Region& region, std::uint64_t offset) {
+  std::byte value{};
+  region.read(offset, {&value, 1});
+  value ^= std::byte{1};
+  region.write(offset, {&value, 1});
 }
 
 }  // namespace baton::worker

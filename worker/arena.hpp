@@ -7,20 +7,22 @@
 
 #include "kernels/kernels.hpp"
 #include "memory/region.hpp"
-#include "weights/manifest.hpp"
+#include "weights/destinations.hpp"
+#include "weights/working_memory.hpp"
 
 namespace baton::worker {
 
-/// The memory that holds an engine's weights, and the record of which layout its experts are in.
-/// The manifest and the kernels outlive it.
+/// The memory that holds an engine rank's weights, and the record of which form they are in.
+/// The kernels outlive it.
 class Arena {
  public:
-  /// Experts are turned through about `scratch_bytes` of extra memory.
-  Arena(const weights::Manifest& manifest, kernels::Layout runtime_layout, kernels::Kernels& kernels,
-        const std::string& device, std::uint64_t scratch_bytes);
+  /// Matrices are turned through about `bucket_bytes` of extra memory.
+  Arena(const weights::Shard& shard, const weights::Destinations& destinations, kernels::Layout moe_layout,
+        kernels::Kernels& kernels, const std::string& device, std::uint64_t bucket_bytes);
 
   memory::Region& region() { return *region_; }
-  kernels::Layout layout() const { return layout_; }
+  /// Whether some matrices are in their checkpoint form, which the engine does not read them in.
+  bool awaits_finalize() const { return !finalized_ && !turns_.empty(); }
 
   /// Maps memory, with the weights back in it if they were parked. Returns what the engine imports.
   memory::Descriptor wake();
@@ -32,17 +34,17 @@ class Arena {
   void to_canonical();
   void finalize();
 
-  /// Each tensor's digest, with the bytes read in the layout that the engine computes from.
+  /// A digest for each target in the arena, with the bytes read in the form that the engine computes from.
   std::vector<kernels::Digest> read_back();
 
  private:
-  /// Runs of tensors to digest, and the tensor that each belongs to.
+  /// Runs of bytes to digest, and the target that each belongs to.
   struct Reads {
     std::vector<kernels::Transfer> transfers;
-    std::vector<std::size_t> tensors;
+    std::vector<std::size_t> targets;
   };
 
-  /// As many expert matrices as fit in the scratch memory. Addresses never change, so this is built once.
+  /// As many matrices as fit in the scratch memory. Addresses never change, so this is built once.
   struct Turn {
     std::vector<kernels::Transfer> to_scratch;
     std::vector<kernels::Relayout> runtime_from_scratch;
@@ -52,17 +54,28 @@ class Arena {
     std::uint64_t bytes = 0;
   };
 
-  void add_experts(const weights::Parameter& parameter, std::byte* scratch, std::uint64_t scratch_bytes);
+  /// A matrix's bytes in the arena, and where a turn puts their canonical form.
+  struct Turned {
+    std::uint64_t start;
+    std::uint64_t end;
+    std::size_t turn;
+    const std::byte* canonical;
+  };
+
+  Turned add_matrix(const weights::Turning& turning, std::uint64_t offset, std::span<std::byte> scratch);
+  void add_reads(const weights::Target& target, std::size_t index, std::span<const Turned> turned);
   void add_digests(const Reads& reads, std::vector<kernels::Digest>& digests);
 
-  const weights::Manifest& manifest_;
-  kernels::Layout runtime_layout_;
   kernels::Kernels& kernels_;
+  std::size_t targets_;
   std::unique_ptr<memory::Region> region_;
   Reads plain_reads_;
   std::vector<Turn> turns_;
-  kernels::Layout layout_ = kernels::Layout::canonical;
+  bool finalized_ = false;
   memory::Descriptor parked_;
 };
+
+/// For rehearsing a fault.
+void flip_bit(memory::Region& region, std::uint64_t offset);
 
 }  // namespace baton::worker

@@ -17,6 +17,8 @@ class Engine {
   virtual void start(OnOutcome done) = 0;
   virtual void perform(const Perform& step, OnOutcome done) = 0;
   virtual void abandon() = 0;
+  /// Who a copy in progress is waiting for.
+  virtual std::optional<std::string> awaited() const = 0;
   /// For a `generate` or `logprobs` that passed the gate.
   virtual void serve(protocol::Message request, std::function<void(protocol::Message)> answer) = 0;
 };

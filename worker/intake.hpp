@@ -4,30 +4,24 @@
 #include <optional>
 #include <span>
 
-#include "kernels/kernels.hpp"
-#include "memory/region.hpp"
-#include "protocol/messages.hpp"
-#include "weights/ledger.hpp"
-#include "worker/arena.hpp"
 #include "worker/staging.hpp"
+#include "worker/workbench.hpp"
 
 namespace baton::worker {
 
 /// Moves buckets from the staging buffer into the arena, and keeps the ledger of what it wrote.
 class Intake {
  public:
-  /// The manifest and the arena outlive it.
-  Intake(const weights::Manifest& manifest, Arena& arena, std::unique_ptr<kernels::Kernels> kernels,
-         const std::string& device, std::uint64_t bucket_bytes, bool digest);
-
-  memory::Region& staging() { return *staging_; }
+  /// The destinations, the arena and the staging buffer outlive it.
+  Intake(const weights::Shard& shard, const weights::Destinations& destinations, Arena& arena,
+         Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device, bool digest);
 
   /// These two read nothing that changes, so any thread may call them.
-  std::shared_ptr<const weights::Plan> make_plan(std::span<const protocol::OfferedTensor> offered) const;
+  std::shared_ptr<const weights::Plan> make_plan(std::span<const weights::Offer> offers) const;
   protocol::Fill fill_request(const weights::Plan& plan, protocol::Version version, std::size_t bucket) const;
 
   void begin(std::shared_ptr<const weights::Plan> plan);
-  /// `sent` has the trainer's digests, if `fill_request` asked for them.
+  /// Takes buckets in the plan's order. `sent` has the sender's digests, if `fill_request` asked for them.
   void absorb(std::size_t bucket, std::span<const kernels::Digest> sent);
   void corrupt(std::size_t bucket);
 
@@ -35,21 +29,20 @@ class Intake {
   const weights::Ledger& ledger() const { return ledger_.value(); }
 
  private:
-  std::uint64_t slot_offset(std::size_t bucket) const { return bucket % kSlots * bucket_bytes_; }
+  /// Calls `visit(piece, run, offset in the staging buffer)`.
+  template <class Visit>
+  void for_each_run(const weights::Plan& plan, std::size_t bucket, const Visit& visit) const;
 
-  const weights::Manifest& manifest_;
+  const weights::Destinations& destinations_;
   Arena& arena_;
+  Staging& staging_;
   std::unique_ptr<kernels::Kernels> kernels_;
-  std::uint64_t bucket_bytes_;
+  Workbench workbench_;
   bool digest_;
-  std::unique_ptr<memory::Region> staging_;
   std::shared_ptr<const weights::Plan> plan_;
   std::optional<weights::Ledger> ledger_;
   std::vector<kernels::Transfer> transfers_;
   std::vector<kernels::TransferDigests> seen_;
 };
-
-/// For rehearsing a fault.
-void flip_bit(memory::Region& region, std::uint64_t offset);
 
 }  // namespace baton::worker

@@ -12,7 +12,6 @@ using namespace protocol;
 std::string awaited_in(Action action, const LifecycleSettings& settings) {
   switch (action) {
     case Action::copy:
-      return "the weights from " + settings.source;
     case Action::restore:
     case Action::finalize:
     case Action::check_coverage:
@@ -128,8 +127,9 @@ void Lifecycle::on(const StepEnded& ended) {
   const Step step = command_->steps.front();
   command_->steps.pop_front();
   gate_.after(*step.action, command_->version);
-  if (auto* updated = std::get_if<Updated>(&command_->reply); updated != nullptr && ended.outcome.digest) {
-    updated->digest = ended.outcome.digest;
+  if (auto* updated = std::get_if<Updated>(&command_->reply); updated != nullptr) {
+    updated->digest = ended.outcome.digest ? ended.outcome.digest : updated->digest;
+    updated->traffic = ended.outcome.traffic ? ended.outcome.traffic : updated->traffic;
   }
   if (step.ends_phase) {
     end_phase(PhaseStatus::ok);
@@ -147,11 +147,11 @@ void Lifecycle::on(const EngineLost& lost) {
   }
 }
 
-void Lifecycle::on(Tick /*tick*/) {
+void Lifecycle::on(const Tick& tick) {
   if (running_phase_ && now_ >= phase_start_ + settings_.timeout) {
     effects_.emplace_back(Abandon{});
     fail(fmt::format("waited {}s (update.timeout) for {}", to_seconds(settings_.timeout),
-                     awaited_in(*command_->steps.front().action, settings_)));
+                     tick.awaited.value_or(awaited_in(*command_->steps.front().action, settings_))));
   } else if (delayed_until_ && now_ >= *delayed_until_) {
     delayed_until_.reset();
     perform(std::nullopt);

@@ -15,8 +15,10 @@ enum class StepId : std::uint64_t {};
 
 struct Outcome {
   std::optional<std::string> failure;
-  /// The whole model's digest, from `check_digest`.
+  /// The digest of all that the rank holds, from `check_digest`.
   std::optional<std::uint64_t> digest;
+  /// From `check_coverage`.
+  std::optional<protocol::Traffic> traffic;
 };
 
 // Events
@@ -32,7 +34,10 @@ struct StepEnded {
 struct EngineLost {
   std::string how;
 };
-struct Tick {};
+struct Tick {
+  /// What a copy is waiting for, where the engine's side knows.
+  std::optional<std::string> awaited;
+};
 
 using Event = std::variant<Request, StepEnded, EngineLost, Tick>;
 
@@ -66,8 +71,6 @@ struct LifecycleSettings {
   /// For each phase.
   protocol::Duration timeout;
   std::vector<protocol::Fault> faults;
-  /// Who the weights come from, such as "trainer 0".
-  std::string source;
 };
 
 /// Runs the coordinator's commands one at a time, as steps with deadlines, behind the gate.
@@ -91,7 +94,7 @@ class Lifecycle {
   void on(Request request);
   void on(const StepEnded& ended);
   void on(const EngineLost& lost);
-  void on(Tick tick);
+  void on(const Tick& tick);
 
   std::variant<Command, std::string> interpret(const Request& request) const;
   protocol::WorkerStatus status() const;

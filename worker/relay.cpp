@@ -2,79 +2,123 @@
 
 #include <fmt/core.h>
 
-#include "worker/staging.hpp"
-
 namespace baton::worker {
 namespace {
 
 using namespace protocol;
+using Failure = process::Background::Failure;
 
 auto answer_with(Message success, OnReply answer) {
-  return [success = std::move(success),
-          answer = std::move(answer)](const process::Background::Failure& failure) {
+  return [success = std::move(success), answer = std::move(answer)](const Failure& failure) {
     answer(failure ? Error{ErrorCode::failed, *failure} : success);
   };
 }
 
 }  // namespace
 
-Relay::Relay(process::Loop& loop, Peers& peers, MemoryServer& memory, const Start& settings)
-    : peers_(peers),
-      memory_socket_(memory.path()),
-      bytes_per_feed_(kSlots * settings.bucket_bytes),
-      staging_(memory::reserve_region(settings.device, settings.feeds.size() * bytes_per_feed_)) {
-  memory.offer("staging", {staging_->allocate(), staging_->size()});
+Relay::Relay(process::Loop& loop, Peers& peers, Staging& staging, ScaleShare* scales,
+             std::string memory_socket, const Start& settings)
+    : loop_(loop),
+      peers_(peers),
+      staging_(staging),
+      scales_(scales),
+      memory_socket_(std::move(memory_socket)),
+      device_(settings.device),
+      timeout_(from_seconds(settings.timeout_s)),
+      has_trainer_(settings.trainer.has_value()) {
+  for (std::uint64_t slot = 0; slot < kSlots; ++slot) {
+    free_slots_.push_back(staging.relay_slot(slot));
+  }
   for (const int worker : settings.feeds) {
-    const auto place =
-        feeds_.try_emplace(worker, loop, make_transport(settings.device, *staging_, memory_socket_),
-                           from_seconds(settings.timeout_s), feeds_.size() * bytes_per_feed_);
     peers.serve({PeerRole::worker, worker},
-                [this, &feed = place.first->second](Message request, const OnReply& answer) {
+                [this, &feed = feeds_[worker]](Message request, const OnReply& answer) {
                   serve(feed, std::move(request), answer);
                 });
   }
 }
 
 void Relay::serve(Feed& feed, Message request, const OnReply& answer) {
-  if (const auto* open = std::get_if<OpenTransport>(&request)) {
-    ++feed.openings;
-    feed.lane.reset();
-    feed.lane.run(
-        [ticket = open->ticket](Transport& transport, const Patience& patience) {
-          transport.open_as_sender(ticket, patience);
-        },
-        answer_with(Ok{}, answer));
-  } else if (auto* offer = std::get_if<OfferWeights>(&request)) {
+  if (const auto* opening = std::get_if<OpenTransport>(&request)) {
+    open(feed, opening->ticket, answer);
+  } else if (auto* offer = std::get_if<OfferWeights>(&request); offer != nullptr && has_trainer_) {
     offer->memory_socket = memory_socket_;
     peers_.call(PeerRole::trainer, std::move(request), answer);
-  } else if (auto* fill = std::get_if<Fill>(&request)) {
-    forward(feed, std::move(*fill), answer);
+  } else if (auto* fill = std::get_if<Fill>(&request); fill != nullptr && has_trainer_) {
+    enqueue({&feed, feed.openings, std::move(*fill), false, answer});
+  } else if (auto* wanted = std::get_if<FillScales>(&request); wanted != nullptr && scales_ != nullptr) {
+    // It waits without a slot, which this rank's own trainer may yet need to feed others.
+    scales_->await(wanted->fill.version, [this, order = Order{&feed, feed.openings, wanted->fill, true,
+                                                              answer}](const Failure& failure) {
+      failure ? order.answer(Error{ErrorCode::failed, *failure}) : enqueue(order);
+    });
   } else {
-    answer(Error{ErrorCode::refused, fmt::format("a relay does not serve '{}'", type_of(request))});
+    answer(Error{ErrorCode::refused, fmt::format("this worker does not serve '{}'", type_of(request))});
   }
 }
 
-void Relay::forward(Feed& feed, Fill fill, const OnReply& answer) {
-  const auto extent = extent_of(fill, bytes_per_feed_);
-  if (!extent) {
-    answer(Error{ErrorCode::refused, fmt::format("bucket {} does not fit its slots", fill.bucket)});
+void Relay::open(Feed& feed, const std::string& ticket, const OnReply& answer) {
+  ++feed.openings;
+  try {
+    if (!feed.lane) {
+      feed.lane.emplace(loop_, make_transport(device_, *staging_.region, memory_socket_), timeout_);
+    }
+  } catch (const std::exception& error) {
+    answer(Error{ErrorCode::failed, error.what()});
     return;
   }
-  shift(fill, feed.base);
-  const auto send = [from = staging_->data() + feed.base + extent->offset, extent = *extent](
-                        Transport& transport, const Patience& patience) {
+  feed.lane->reset();
+  feed.lane->run([ticket](Transport& transport,
+                          const Patience& patience) { transport.open_as_sender(ticket, patience); },
+                 answer_with(Ok{}, answer));
+}
+
+void Relay::enqueue(Order order) {
+  if (!order.feed->lane || !extent_of(order.fill, staging_.bucket_bytes)) {
+    order.answer(
+        Error{ErrorCode::refused,
+              fmt::format("bucket {} has no open transport, or does not fit a slot", order.fill.bucket)});
+    return;
+  }
+  orders_.push_back(std::move(order));
+  start_orders();
+}
+
+void Relay::start_orders() {
+  while (!orders_.empty() && !free_slots_.empty()) {
+    Order order = std::move(orders_.front());
+    orders_.pop_front();
+    const std::uint64_t slot = free_slots_.back();
+    free_slots_.pop_back();
+    start(std::move(order), slot);
+  }
+}
+
+void Relay::start(Order order, std::uint64_t slot) {
+  const Extent extent = extent_of(order.fill, staging_.bucket_bytes).value();
+  move_pieces(order.fill, extent.offset, slot);
+  const OnReply finish = [this, slot, answer = std::move(order.answer)](Message reply) {
+    answer(std::move(reply));
+    free_slots_.push_back(slot);
+    start_orders();
+  };
+  const auto send = [from = staging_.region->data() + slot, extent](Transport& transport,
+                                                                    const Patience& patience) {
     transport.send(from, extent.offset, extent.bytes, patience);
   };
-  peers_.call(PeerRole::trainer, std::move(fill),
-              [&feed, openings = feed.openings, send, answer](Message reply) {
-                if (openings != feed.openings) {
-                  answer(Error{ErrorCode::refused, "the transport has been opened anew"});
-                } else if (std::holds_alternative<Filled>(reply)) {
-                  feed.lane.run(send, answer_with(std::move(reply), answer));
-                } else {
-                  answer(std::move(reply));
-                }
-              });
+  OnReply on_filled = [feed = order.feed, opening = order.opening, send, finish](Message reply) {
+    if (opening != feed->openings) {
+      finish(Error{ErrorCode::refused, "the transport has been opened anew"});
+    } else if (std::holds_alternative<Filled>(reply)) {
+      feed->lane->run(send, answer_with(std::move(reply), finish));
+    } else {
+      finish(std::move(reply));
+    }
+  };
+  if (order.of_scales) {
+    scales_->fill(order.fill, std::move(on_filled));
+  } else {
+    peers_.call(PeerRole::trainer, std::move(order.fill), std::move(on_filled));
+  }
 }
 
 }  // namespace baton::worker

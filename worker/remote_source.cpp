@@ -17,7 +17,8 @@ RemoteSource::RemoteSource(process::Loop& loop, int index, std::string relay_end
       lane_(loop, std::move(transport), timeout) {}
 
 void RemoteSource::call(Message request, OnReply on_reply) {
-  if (const auto* fill = std::get_if<Fill>(&request)) {
+  const auto* scales = std::get_if<FillScales>(&request);
+  if (const auto* fill = scales != nullptr ? &scales->fill : std::get_if<Fill>(&request)) {
     const Extent extent = extent_of(*fill, std::numeric_limits<std::uint64_t>::max()).value();
     on_both_ends(
         std::move(request),
@@ -25,10 +26,8 @@ void RemoteSource::call(Message request, OnReply on_reply) {
           transport.receive(extent.offset, extent.bytes, patience);
         },
         std::move(on_reply));
-  } else if (open_) {
-    ask(std::move(request), std::move(on_reply));
   } else {
-    open_then_call(std::move(request), on_reply);
+    ask(std::move(request), std::move(on_reply));
   }
 }
 
@@ -38,14 +37,14 @@ void RemoteSource::reset() {
   lane_.reset();
 }
 
-void RemoteSource::open_then_call(Message request, const OnReply& on_reply) {
-  const auto opened = [this, resets = resets_, request = std::move(request), on_reply](Message reply) {
-    if (resets == resets_ && std::holds_alternative<Ok>(reply)) {
-      open_ = true;
-      ask(request, on_reply);
-    } else {
-      on_reply(std::move(reply));
-    }
+void RemoteSource::open(OnReply on_reply) {
+  if (open_) {
+    on_reply(Ok{});
+    return;
+  }
+  const auto opened = [this, resets = resets_, on_reply = std::move(on_reply)](Message reply) {
+    open_ = resets == resets_ ? std::holds_alternative<Ok>(reply) : open_;
+    on_reply(std::move(reply));
   };
   const auto ticket = std::make_shared<std::string>();
   lane_.run([ticket](Transport& transport, const Patience&) { *ticket = transport.make_ticket(); },

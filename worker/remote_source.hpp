@@ -7,17 +7,17 @@
 
 namespace baton::worker {
 
-/// A trainer on another device, reached through that device's worker and its Relay.
+/// A trainer or an engine rank on another device, reached through that device's worker and its Relay.
 class RemoteSource final : public WeightSource {
  public:
   RemoteSource(process::Loop& loop, int index, std::string relay_endpoint,
                std::unique_ptr<Transport> transport, protocol::Duration timeout);
 
+  void open(OnReply on_reply) override;
   void call(protocol::Message request, OnReply on_reply) override;
   void reset() override;
 
  private:
-  void open_then_call(protocol::Message request, const OnReply& on_reply);
   /// Replies when both ends have done their halves, or as soon as one has failed.
   void on_both_ends(protocol::Message theirs, Lane::Work ours, OnReply on_reply);
   void ask(protocol::Message request, OnReply on_reply);

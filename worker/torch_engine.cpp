@@ -10,16 +10,22 @@ namespace {
 
 using namespace protocol;
 
-kernels::Layout layout_for(const Start& settings, const weights::Manifest& manifest) {
+kernels::Layout layout_for(const Start& settings, const weights::Shard& shard) {
   const auto layout = kernels::parse_layout(settings.moe_layout);
   if (!layout) {
     throw std::invalid_argument(fmt::format("there is no layout '{}'", settings.moe_layout));
   }
   const auto quantization = weights::parse_quantization_config(settings.quantization_config.text);
-  if (const auto obstacle = weights::layout_obstacle(manifest, quantization, *layout)) {
+  if (const auto obstacle = weights::layout_obstacle(shard, quantization, *layout)) {
     throw std::invalid_argument(*obstacle);
   }
   return *layout;
+}
+
+weights::Shard shard_for(const Start& settings, const weights::Manifest& manifest) {
+  const auto& place = settings.engine_rank;
+  return {manifest, place ? weights::Parallel::parse(place->parallel.text) : weights::Parallel{},
+          place ? place->rank : 0};
 }
 
 std::optional<std::string> labelled(std::string_view check, const std::optional<std::string>& fault) {
@@ -28,34 +34,40 @@ std::optional<std::string> labelled(std::string_view check, const std::optional<
 
 }  // namespace
 
-TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, Start settings,
-                         const MakeSource& make_source)
+TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, Staging& staging,
+                         int worker, Start settings, Sources::Connect connect)
     : peers_(peers),
       memory_(memory),
       settings_(std::move(settings)),
       manifest_(weights::Manifest::parse(settings_.manifest.text)),
-      layout_(layout_for(settings_, manifest_)),
+      shard_(shard_for(settings_, manifest_)),
+      destinations_(shard_, staging.bucket_bytes),
       kernels_(make_kernels(settings_.device, settings_.threads)),
-      arena_(manifest_, layout_, *kernels_, settings_.device, settings_.bucket_bytes),
+      arena_(shard_, destinations_, layout_for(settings_, shard_), *kernels_, settings_.device,
+             staging.bucket_bytes),
       // The trainer copies at the same time, on the other half of the cores.
-      intake_(manifest_, arena_, make_kernels(settings_.device, settings_.threads / 2), settings_.device,
-              settings_.bucket_bytes, settings_.digest),
+      intake_(shard_, destinations_, arena_, staging, make_kernels(settings_.device, settings_.threads / 2),
+              settings_.device, settings_.digest),
       background_(loop),
-      copy_(background_, make_source(intake_.staging()), intake_, memory.path()) {
-  memory_.offer("staging", {intake_.staging().allocate(), intake_.staging().size()});
-}
+      scales_(background_, destinations_, arena_, staging, *kernels_),
+      sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
+      copy_(background_, sources_, intake_, scales_) {}
 
 void TorchEngine::start(OnOutcome done) {
-  LoadModel load{settings_.model_folder,
-                 settings_.dtype,
-                 settings_.device,
-                 settings_.moe_layout,
-                 settings_.max_batch,
-                 settings_.manifest,
-                 {},
-                 memory_.path()};
-  for (const weights::Parameter& parameter : manifest_.parameters()) {
-    load.offsets.push_back(parameter.offset);
+  LoadModel load{.model_folder = settings_.model_folder,
+                 .dtype = settings_.dtype,
+                 .device = settings_.device,
+                 .moe_layout = settings_.moe_layout,
+                 .max_batch = settings_.max_batch,
+                 .manifest = settings_.manifest,
+                 .memory_socket = memory_.path(),
+                 .shard = Json{shard_.to_json()},
+                 .timeout_s = settings_.timeout_s};
+  for (const weights::HeldParameter& held : shard_.parameters()) {
+    load.offsets.push_back(held.arrays.front().offset);
+  }
+  if (settings_.engine_rank) {
+    load.rendezvous = settings_.engine_rank->rendezvous;
   }
   command(std::move(load), std::move(done));
 }
@@ -71,6 +83,7 @@ void TorchEngine::perform(const Perform& step, OnOutcome done) {
   switch (step.action) {
     case Action::pause:
     case Action::abort:
+      scales_.withdraw();
       return command(PauseGeneration{step.version, step.action == Action::abort}, std::move(done));
     case Action::flush:
       return command(Flush{}, std::move(done));
@@ -81,9 +94,7 @@ void TorchEngine::perform(const Perform& step, OnOutcome done) {
     case Action::finalize:
       return on_memory([this, sabotage = step.sabotage](Outcome&) { finalize(sabotage); });
     case Action::check_coverage:
-      return on_memory([this](Outcome& outcome) {
-        outcome.failure = labelled("coverage", intake_.ledger().coverage_fault());
-      });
+      return on_memory([this](Outcome& outcome) { check_coverage(outcome); });
     case Action::check_digest:
       return on_memory([this](Outcome& outcome) { check_digest(outcome); });
     case Action::probe:
@@ -93,6 +104,7 @@ void TorchEngine::perform(const Perform& step, OnOutcome done) {
     case Action::sleep_kv_cache:
       return command(Sleep{step.version, {Tag::kv_cache}}, std::move(done));
     case Action::sleep_weights:
+      scales_.withdraw();
       memory_.withdraw("arena");
       return command(Sleep{step.version, {Tag::weights}}, std::move(done));
     case Action::discard_weights:
@@ -137,12 +149,17 @@ void TorchEngine::finalize(const std::optional<Fault>& sabotage) {
   }
 }
 
+void TorchEngine::check_coverage(Outcome& outcome) {
+  outcome.failure = labelled("coverage", intake_.ledger().coverage_fault());
+  const auto& [read, experts_read, payload, scales] = intake_.ledger().traffic();
+  outcome.traffic = Traffic{read, experts_read, payload, scales};
+}
+
 void TorchEngine::check_digest(Outcome& outcome) {
   outcome.failure = labelled("digest", intake_.ledger().digest_fault(arena_.read_back()));
   outcome.digest = intake_.ledger().total();
-  if (outcome.failure && arena_.layout() != layout_) {
-    *outcome.failure += fmt::format("; the experts are still {}, and the engine reads them as {}",
-                                    name_of(arena_.layout()), name_of(layout_));
+  if (outcome.failure && arena_.awaits_finalize()) {
+    *outcome.failure += "; finalize has not turned them into the layout that the engine reads";
   }
 }
 
@@ -150,7 +167,7 @@ void TorchEngine::probe(OnOutcome done) {
   peers_.call(PeerRole::engine, *settings_.probe, [this, done = std::move(done)](const Message& reply) {
     const auto* engine = std::get_if<LogprobValues>(&reply);
     done({labelled("probe", engine == nullptr ? failure_in(reply)
-                                              : weights::probe_fault(copy_.probe_values(), engine->values,
+                                              : weights::probe_fault(sources_.probe_values(), engine->values,
                                                                      settings_.probe->candidates.size(),
                                                                      settings_.probe_tolerance))});
   });

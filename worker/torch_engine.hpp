@@ -12,21 +12,23 @@ namespace baton::worker {
 /// The embedded engine: a Python process whose parameters are views of an arena that the worker owns.
 class TorchEngine final : public Engine {
  public:
-  using MakeSource = std::function<std::unique_ptr<WeightSource>(memory::Region& staging)>;
-
   /// Throws if the settings cannot be honoured on this device.
-  TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, protocol::Start settings,
-              const MakeSource& make_source);
+  TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, Staging& staging, int worker,
+              protocol::Start settings, Sources::Connect connect);
+
+  ScaleShare& scales() { return scales_; }
 
   void start(OnOutcome done) override;
   void perform(const Perform& step, OnOutcome done) override;
   void abandon() override { copy_.abandon(); }
+  std::optional<std::string> awaited() const override { return copy_.awaited(); }
   void serve(protocol::Message request, std::function<void(protocol::Message)> answer) override;
 
  private:
   void command(protocol::Message request, OnOutcome done);
   void run_on_memory(std::function<void(Outcome&)> work, OnOutcome done);
   void finalize(const std::optional<protocol::Fault>& sabotage);
+  void check_coverage(Outcome& outcome);
   void check_digest(Outcome& outcome);
   void probe(OnOutcome done);
   void map_weights(OnOutcome done);
@@ -35,12 +37,15 @@ class TorchEngine final : public Engine {
   MemoryServer& memory_;
   protocol::Start settings_;
   weights::Manifest manifest_;
-  kernels::Layout layout_;
+  weights::Shard shard_;
+  weights::Destinations destinations_;
   // After construction, only the background thread changes these three.
   std::unique_ptr<kernels::Kernels> kernels_;
   Arena arena_;
   Intake intake_;
   process::Background background_;
+  ScaleShare scales_;
+  Sources sources_;
   WeightCopy copy_;
 };
 

@@ -1,6 +1,6 @@
 #include "worker/weight_copy.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 
@@ -9,12 +9,8 @@ namespace baton::worker {
 using namespace protocol;
 using Failure = process::Background::Failure;
 
-WeightCopy::WeightCopy(process::Background& background, std::unique_ptr<WeightSource> source, Intake& intake,
-                       std::string memory_socket)
-    : background_(background),
-      source_(std::move(source)),
-      intake_(intake),
-      memory_socket_(std::move(memory_socket)) {}
+WeightCopy::WeightCopy(process::Background& background, Sources& sources, Intake& intake, ScaleShare& scales)
+    : background_(background), sources_(sources), intake_(intake), scales_(scales) {}
 
 template <class Continuation>
 auto WeightCopy::while_current(Continuation continuation) {
@@ -27,50 +23,69 @@ auto WeightCopy::while_current(Continuation continuation) {
 
 void WeightCopy::start(const Perform& step, Engine::OnOutcome done) {
   attempt_ = std::make_shared<Attempt>(Attempt{step, std::move(done)});
-  absorbed_ = 0;
-  source_->call(OfferWeights{step.version, memory_socket_, revision_},
-                while_current([this](Message reply) { on_offer(std::move(reply)); }));
+  scales_.withdraw();
+  consult();
 }
 
-void WeightCopy::on_offer(Message reply) {
-  const auto* offer = std::get_if<Offer>(&reply);
-  if (offer == nullptr) {
-    finish({fmt::format("the trainer offered no weights: {}", failure_in(reply))});
+void WeightCopy::consult() {
+  sources_.consult(attempt_->step.version,
+                   while_current([this](Failure failure) { on_offers(std::move(failure)); }));
+}
+
+void WeightCopy::on_offers(Failure failure) {
+  if (failure) {
+    finish({std::move(failure)});
     return;
   }
-  if (offer->tensors) {
-    plan_ = intake_.make_plan(*offer->tensors);
-    revision_ = offer->revision;
-  } else if (offer->revision != revision_) {
-    finish({fmt::format("the trainer did not list the tensors of its revision {}", offer->revision)});
+  if (sources_.take_change()) {
+    plan_ = intake_.make_plan(sources_.offers());
+  }
+  if (plan_->has_gaps && sources_.widen()) {
+    consult();
     return;
   }
-  probe_values_ = offer->probe.value_or(Array<float>{});
   // The background thread keeps order, so the ledger is open before the first bucket is read.
   background_.run([this, plan = plan_] { intake_.begin(plan); }, while_current([this](Failure failure) {
-                    if (failure || plan_->buckets.empty()) {
-                      finish({std::move(failure)});
+                    if (failure || plan_->trainer_buckets == 0) {
+                      on_progress(std::move(failure));
                     }
                   }));
-  for (std::size_t bucket = 0; bucket < std::min<std::size_t>(kSlots, plan_->buckets.size()); ++bucket) {
-    request(bucket);
+  if (plan_->trainer_buckets > 0) {
+    request_more();
   }
 }
 
-void WeightCopy::request(std::size_t bucket) {
-  source_->call(intake_.fill_request(*plan_, attempt_->step.version, bucket),
-                while_current([this, bucket](Message reply) { on_filled(bucket, std::move(reply)); }));
+void WeightCopy::request_more() {
+  Attempt& attempt = *attempt_;
+  // A worker may answer for its trainer and for its scales out of order, which a transport cannot follow.
+  const std::size_t stage_end =
+      attempt.absorbed < plan_->trainer_buckets ? plan_->trainer_buckets : plan_->buckets.size();
+  while (attempt.requested < std::min<std::size_t>(attempt.absorbed + kSlots, stage_end)) {
+    const std::size_t bucket = attempt.requested++;
+    Fill fill = intake_.fill_request(*plan_, attempt.step.version, bucket);
+    sources_.at(worker_with(bucket))
+        .call(bucket < plan_->trainer_buckets ? Message(std::move(fill)) : FillScales{std::move(fill)},
+              while_current([this, bucket](Message reply) { on_filled(bucket, std::move(reply)); }));
+  }
 }
 
 void WeightCopy::on_filled(std::size_t bucket, Message reply) {
   auto* filled = std::get_if<Filled>(&reply);
   if (filled == nullptr) {
-    finish({fmt::format("bucket {} did not arrive: {}", bucket, failure_in(reply))});
+    finish(
+        {fmt::format("bucket {} did not arrive from {}: {}", bucket, sender_of(bucket), failure_in(reply))});
     return;
   }
+  attempt_->early.emplace(bucket, std::move(filled->digests));
+  while (auto next = attempt_->early.extract(attempt_->queued)) {
+    absorb(attempt_->queued++, std::move(next.mapped()));
+  }
+}
+
+void WeightCopy::absorb(std::size_t bucket, std::vector<kernels::Digest> sent) {
   const std::optional<Fault> fault = bucket == 0 ? attempt_->step.sabotage : std::nullopt;
   background_.run(
-      [this, bucket, fault, sent = std::move(filled->digests)] {
+      [this, bucket, fault, sent = std::move(sent)] {
         if (fault && fault->action == FaultAction::delay) {
           std::this_thread::sleep_for(from_seconds(fault->seconds));
         }
@@ -81,30 +96,62 @@ void WeightCopy::on_filled(std::size_t bucket, Message reply) {
           intake_.absorb(bucket, sent);
         }
       },
-      while_current([this, bucket](Failure failure) { on_absorbed(bucket, std::move(failure)); }));
+      while_current([this](Failure failure) {
+        ++attempt_->absorbed;
+        on_progress(std::move(failure));
+      }));
 }
 
-void WeightCopy::on_absorbed(std::size_t bucket, Failure failure) {
-  if (failure || ++absorbed_ == plan_->buckets.size()) {
+void WeightCopy::on_progress(Failure failure) {
+  if (!failure && attempt_->absorbed == plan_->trainer_buckets) {
+    scales_.settle(attempt_->step.version, std::nullopt);
+  }
+  if (failure || attempt_->absorbed == plan_->buckets.size()) {
     finish({std::move(failure)});
-  } else if (bucket + kSlots < plan_->buckets.size()) {
-    request(bucket + kSlots);
+  } else {
+    request_more();
   }
 }
 
 void WeightCopy::finish(Outcome outcome) {
-  const Engine::OnOutcome done = std::move(attempt_->done);
+  const std::shared_ptr<Attempt> attempt = std::exchange(attempt_, nullptr);
+  const Engine::OnOutcome done = std::move(attempt->done);
   if (outcome.failure) {
-    abandon();
+    sources_.reset();
+    scales_.settle(attempt->step.version, outcome.failure);
   }
-  attempt_.reset();
   done(std::move(outcome));
 }
 
 void WeightCopy::abandon() {
-  if (std::exchange(attempt_, nullptr)) {
-    source_->reset();
+  if (const std::shared_ptr<Attempt> attempt = std::exchange(attempt_, nullptr)) {
+    sources_.reset();
+    scales_.settle(attempt->step.version, "its copy was abandoned");
   }
+}
+
+std::optional<std::string> WeightCopy::awaited() const {
+  std::vector<std::string> names;
+  for (const int worker : sources_.awaited()) {
+    names.push_back(sources_.trainer_of(worker));
+  }
+  if (attempt_ && attempt_->queued < attempt_->requested) {
+    names.push_back(sender_of(attempt_->queued));
+  }
+  return names.empty() ? std::nullopt
+                       : std::optional(fmt::format("the weights from {}", fmt::join(names, " and ")));
+}
+
+int WeightCopy::worker_with(std::size_t bucket) const {
+  const std::size_t origin = plan_->buckets[bucket].origin;
+  return bucket < plan_->trainer_buckets ? sources_.worker_with_offer(origin)
+                                         : sources_.worker_with_rank(origin);
+}
+
+std::string WeightCopy::sender_of(std::size_t bucket) const {
+  const int worker = worker_with(bucket);
+  return bucket < plan_->trainer_buckets ? sources_.trainer_of(worker)
+                                         : fmt::format("worker {}, which quantizes other experts", worker);
 }
 
 }  // namespace baton::worker

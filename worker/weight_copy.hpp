@@ -1,52 +1,60 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "process/background.hpp"
 #include "worker/engine.hpp"
 #include "worker/intake.hpp"
-#include "worker/weight_source.hpp"
+#include "worker/scale_share.hpp"
+#include "worker/sources.hpp"
 
 namespace baton::worker {
 
-/// The copy phase. It pulls buckets from the trainer, and asks for a slot to be filled again only once
-/// it has read it, so a slow reader is never overtaken.
+/// The copy phase. It pulls buckets from the trainers and then scales from the engine's other ranks. It asks
+/// for a slot to be filled again only once it has read it, so a slow reader is never overtaken.
 class WeightCopy {
  public:
-  WeightCopy(process::Background& background, std::unique_ptr<WeightSource> source, Intake& intake,
-             std::string memory_socket);
+  WeightCopy(process::Background& background, Sources& sources, Intake& intake, ScaleShare& scales);
 
   void start(const Perform& step, Engine::OnOutcome done);
   void abandon();
 
-  /// The trainer's side of the probe, for the version copied last.
-  const std::vector<float>& probe_values() const { return probe_values_; }
+  /// What a copy in progress is waiting for, if that is in another process.
+  std::optional<std::string> awaited() const;
 
  private:
   struct Attempt {
     Perform step;
     Engine::OnOutcome done;
+    /// How many buckets have come so far along. Each passes these stages in the plan's order.
+    std::size_t requested = 0;
+    std::size_t queued = 0;
+    std::size_t absorbed = 0;
+    /// The digests of those that have arrived ahead of their turn.
+    std::map<std::size_t, std::vector<kernels::Digest>> early;
   };
 
   /// Wraps a continuation so that it is dropped if the attempt has ended by then.
   template <class Continuation>
   auto while_current(Continuation continuation);
 
-  void on_offer(protocol::Message reply);
-  void request(std::size_t bucket);
+  void consult();
+  void on_offers(std::optional<std::string> failure);
+  void request_more();
   void on_filled(std::size_t bucket, protocol::Message reply);
-  void on_absorbed(std::size_t bucket, process::Background::Failure failure);
+  void absorb(std::size_t bucket, std::vector<kernels::Digest> sent);
+  void on_progress(process::Background::Failure failure);
   void finish(Outcome outcome);
+  int worker_with(std::size_t bucket) const;
+  std::string sender_of(std::size_t bucket) const;
 
   process::Background& background_;
-  std::unique_ptr<WeightSource> source_;
+  Sources& sources_;
   Intake& intake_;
-  std::string memory_socket_;
-  std::optional<std::uint64_t> revision_;
+  ScaleShare& scales_;
   std::shared_ptr<const weights::Plan> plan_;
-  std::vector<float> probe_values_;
   std::shared_ptr<Attempt> attempt_;
-  std::size_t absorbed_ = 0;
 };
 
 }  // namespace baton::worker

@@ -4,6 +4,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "kernels/cuda/device_block.cuh"
 #include "kernels/cuda/grid_kernels.hpp"
@@ -41,16 +42,16 @@ class Gpu {
   /// Every call starts here.
   Mirror reserve(std::size_t bytes) {
     select();
-    if (bytes > capacity_) {
+    if (bytes > capacity_ || device_tables_.empty()) {
       const std::size_t capacity = std::bit_ceil(std::max(bytes, kFirstCapacity));
       std::byte* memory = nullptr;
       require(cudaMallocHost(&memory, capacity), "allocate pinned memory for a list");
-      host_table_.reset(memory);
+      host_tables_.emplace_back(memory);
       require(cudaMalloc(&memory, capacity), "allocate device memory for a list");
-      device_table_.reset(memory);
+      device_tables_.emplace_back(memory);
       capacity_ = capacity;
     }
-    return {host_table_.get(), device_table_.get()};
+    return {host_tables_.back().get(), device_tables_.back().get()};
   }
 
   void copy(std::byte* destination, const std::byte* source, std::size_t bytes) {
@@ -84,8 +85,9 @@ class Gpu {
   int multiprocessors_ = 0;
   std::size_t capacity_ = 0;
   std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>> stream_;
-  std::unique_ptr<std::byte, Releaser<cudaFreeHost>> host_table_;
-  std::unique_ptr<std::byte, Releaser<cudaFree>> device_table_;
+  // Outgrown tables are kept: freeing waits for the whole device, where NCCL may be waiting for a peer.
+  std::vector<std::unique_ptr<std::byte, Releaser<cudaFreeHost>>> host_tables_;
+  std::vector<std::unique_ptr<std::byte, Releaser<cudaFree>>> device_tables_;
 };
 
 }  // namespace

@@ -1,0 +1,63 @@
+#include "worker/scale_share.hpp"
+
+#include <fmt/core.h>
+
+namespace baton::worker {
+
+using namespace protocol;
+using Failure = process::Background::Failure;
+
+ScaleShare::ScaleShare(process::Background& background, const weights::Destinations& destinations,
+                       Arena& arena, Staging& staging, kernels::Kernels& kernels)
+    : background_(background),
+      arrays_(destinations.shared_arrays),
+      arena_(arena),
+      staging_(staging),
+      kernels_(kernels) {}
+
+void ScaleShare::settle(Version version, const Failure& failure) {
+  version_ = failure ? std::nullopt : std::optional(version);
+  for (const auto& [wanted, on_ready] : std::exchange(waiting_, {})) {
+    on_ready(wanted == version ? failure : fmt::format("it has copied version {}, not {}", version, wanted));
+  }
+}
+
+void ScaleShare::await(Version version, OnReady on_ready) {
+  if (version_ == version) {
+    on_ready(std::nullopt);
+  } else {
+    waiting_.emplace_back(version, std::move(on_ready));
+  }
+}
+
+void ScaleShare::fill(const Fill& fill, OnReply answer) {
+  if (version_ != fill.version) {
+    answer(Error{ErrorCode::refused, fmt::format("it no longer has the scales of version {}", fill.version)});
+    return;
+  }
+  std::vector<kernels::Transfer> transfers;
+  for (std::size_t index = 0; index < count_pieces(fill); ++index) {
+    const FillPiece piece = piece_of(fill, index);
+    const std::uint64_t bytes = piece.tensor < arrays_.size() ? arrays_[piece.tensor].bytes() : 0;
+    if (piece.offset >= bytes || piece.length > bytes - piece.offset) {
+      answer(Error{ErrorCode::refused, fmt::format("a piece of bucket {} is out of bounds", fill.bucket)});
+      return;
+    }
+    transfers.push_back({arena_.region().data() + arrays_[piece.tensor].offset + piece.offset,
+                         staging_.region->data() + piece.staging_offset, piece.length, kernels::DType::uint8,
+                         kernels::DType::uint8, piece.key, piece.position});
+  }
+  const auto seen =
+      std::make_shared<std::vector<kernels::TransferDigests>>(fill.digest ? transfers.size() : 0);
+  background_.run(
+      [this, seen, transfers = std::move(transfers)] {
+        kernels_.transfer(transfers, *seen, kernels::Reuse::soon);
+      },
+      [seen, answer = std::move(answer)](const Failure& failure) {
+        Filled filled;
+        std::ranges::transform(*seen, std::back_inserter(filled.digests), &kernels::TransferDigests::read);
+        answer(failure ? Message(Error{ErrorCode::failed, *failure}) : std::move(filled));
+      });
+}
+
+}  // namespace baton::worker

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "process/background.hpp"
+#include "worker/arena.hpp"
+#include "worker/peers.hpp"
+#include "worker/staging.hpp"
+
+namespace baton::worker {
+
+/// Gives the engine's other ranks the scales of this rank's experts, once it has quantized them.
+class ScaleShare {
+ public:
+  /// Is told why the scales will not come, or nothing once they are there.
+  using OnReady = std::function<void(const process::Background::Failure&)>;
+
+  /// The arena and the kernels are used on `background` alone.
+  ScaleShare(process::Background& background, const weights::Destinations& destinations, Arena& arena,
+             Staging& staging, kernels::Kernels& kernels);
+
+  /// The arena is about to change, or to sleep.
+  void withdraw() { version_.reset(); }
+  /// This rank's own part of a copy has ended.
+  void settle(protocol::Version version, const process::Background::Failure& failure);
+
+  /// Those who wait are told in the order that they came.
+  void await(protocol::Version version, OnReady on_ready);
+  /// Answers as a trainer does, with the shared arrays as its tensors.
+  void fill(const protocol::Fill& fill, OnReply answer);
+
+ private:
+  process::Background& background_;
+  const std::vector<weights::StoredArray>& arrays_;
+  Arena& arena_;
+  Staging& staging_;
+  kernels::Kernels& kernels_;
+  std::optional<protocol::Version> version_;
+  std::vector<std::pair<protocol::Version, OnReady>> waiting_;
+};
+
+}  // namespace baton::worker
