@@ -17,6 +17,15 @@ using Ids = std::vector<std::uint64_t>;
 /// Up to this many ranks, each has a row of its own.
 constexpr std::size_t kRanksListed = 8;
 
+std::string paragraph(std::vector<std::string> lines) {
+  for (std::string& line : lines) {
+    line = wrap(std::move(line), 2);
+  }
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
+
+std::string bytes_or_none(std::uint64_t bytes) { return bytes > 0 ? format_bytes(bytes) : "none"; }
+
 std::string model_section(const core::Plan& plan) {
   std::vector lines = core::summarize_model(plan);
   if (const auto& layers = plan.model.manifest.architecture().moe_layers; !layers.empty()) {
@@ -24,7 +33,7 @@ std::string model_section(const core::Plan& plan) {
                  fmt::format("MoE layers: {}, with {} experts each",
                              format_ids(Ids(layers.begin(), layers.end())), plan.model.manifest.experts()));
   }
-  return fmt::to_string(fmt::join(lines, "\n"));
+  return paragraph(std::move(lines));
 }
 
 std::string cuts_section(const core::EnginePlan& engine) {
@@ -34,7 +43,7 @@ std::string cuts_section(const core::EnginePlan& engine) {
   }
   for (const auto& [group, modules] : engine.cuts) {
     rows.push_back({std::string(name_of(group)), fmt::to_string(engine.parallel.size_of(group)),
-                    fmt::to_string(fmt::join(modules, ", "))});
+                    core::join_modules(modules)});
   }
   return rows.empty() ? "Every rank holds the whole model."
                       : "What each size cuts; the rest is whole on every rank\n" + format_table(rows, "<><");
@@ -73,13 +82,13 @@ std::string ranks_section(const core::Plan& plan, const job::Job& job) {
   for (const Ids& group : group_ranks(ranks)) {
     const core::RankPlan& rank = ranks[group.front()];
     rows.push_back({format_ids(group), format_bytes(rank.bytes), format_bytes(rank.bytes_from_trainer),
-                    format_bytes(rank.bytes_from_siblings), experts_of(group, ranks)});
+                    bytes_or_none(rank.bytes_from_siblings), experts_of(group, ranks)});
   }
+  rows.push_back({"all engines", "", format_bytes(plan.bytes_from_trainer()),
+                  bytes_or_none(plan.bytes_from_siblings()), ""});
   return fmt::format(
-      "What each rank of an engine holds, and takes in an update\n{}\n"
-      "In all, an update moves {} from the trainer, {} float32, and {} of scales between ranks.",
-      format_table(rows, "<>>><"), format_bytes(plan.bytes_from_trainer()),
-      job.trainer.command.empty() ? "in" : "if it publishes", format_bytes(plan.bytes_from_siblings()));
+      "What each rank of an engine holds, and takes in an update\n{}\n{}", format_table(rows, "<>>><"),
+      job.trainer.command.empty() ? "The trainer gives float32." : "Your trainer is taken to give float32.");
 }
 
 std::string memory_table(const core::MemoryPlan& memory) {
@@ -101,16 +110,14 @@ std::string memory_table(const core::MemoryPlan& memory) {
   }
   add_row("peak", [&](Group group) { return format_bytes(memory.peak_bytes(group)); });
   add_row("budget", [&](Group /*group*/) { return format_bytes(memory.budget); });
-  add_row("shortfall", [&](Group group) {
-    return memory.shortfall(group) > 0 ? format_bytes(memory.shortfall(group)) : "none";
-  });
+  add_row("shortfall", [&](Group group) { return bytes_or_none(memory.shortfall(group)); });
   return format_table(rows, "<>>");
 }
 
 std::string memory_section(const core::Plan& plan, const job::Job& job) {
   const core::MemoryPlan& memory = plan.memory;
   std::vector<std::string> lines{
-      "Memory on each device, without activations", memory_table(memory),
+
       memory.offload ? "Engine and trainer take turns." : "Nothing is offloaded.",
       fmt::format("The budget is {}.{}", plan.hardware.budget_source,
                   job.cluster.memory ? "" : " Set cluster.memory to plan for another."),
@@ -124,7 +131,8 @@ std::string memory_section(const core::Plan& plan, const job::Job& job) {
   if (std::ranges::any_of(memory.groups, [&](const auto& group) { return memory.shortfall(group) > 0; })) {
     lines.emplace_back("The job does not fit, and baton run would refuse it.");
   }
-  return fmt::to_string(fmt::join(lines, "\n"));
+  return fmt::format("Memory on each device, without activations\n{}\n{}", memory_table(memory),
+                     paragraph(std::move(lines)));
 }
 
 std::string lifecycle_section(const core::Plan& plan) {

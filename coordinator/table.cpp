@@ -6,6 +6,15 @@
 
 namespace baton::coordinator {
 
+std::string wrap(std::string line, std::size_t indent) {
+  constexpr std::size_t kWidth = 100;
+  const std::size_t space = line.rfind(' ', kWidth);
+  if (line.size() <= kWidth || space == std::string::npos || space <= indent) {
+    return line;
+  }
+  return line.substr(0, space) + '\n' + wrap(std::string(indent, ' ') + line.substr(space + 1), indent);
+}
+
 std::string format_table(const std::vector<Row>& rows, std::string_view alignments) {
   std::vector<std::size_t> widths(alignments.size());
   for (const Row& row : rows) {
@@ -15,12 +24,14 @@ std::string format_table(const std::vector<Row>& rows, std::string_view alignmen
   }
   std::vector<std::string> lines;
   for (const Row& row : rows) {
-    std::string& line = lines.emplace_back();
+    std::string line;
+    std::size_t last_column = 0;
     for (std::size_t column = 0; column < row.size(); ++column) {
+      last_column = line.size() + 2;
       line += alignments[column] == '<' ? fmt::format("  {:<{}}", row[column], widths[column])
                                         : fmt::format("  {:>{}}", row[column], widths[column]);
     }
-    line.erase(line.find_last_not_of(' ') + 1);
+    lines.push_back(wrap(line.erase(line.find_last_not_of(' ') + 1), last_column));
   }
   return fmt::to_string(fmt::join(lines, "\n"));
 }

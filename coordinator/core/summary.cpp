@@ -45,12 +45,13 @@ std::string describe_memory(const MemoryPlan& memory) {
 
 std::vector<std::string> summarize_model(const Plan& plan) {
   const weights::Manifest& manifest = plan.model.manifest;
-  std::vector lines{fmt::format("model: {} parameters in {} tensors, {} layout", manifest.elements(),
-                                manifest.tensors().size(), name_of(plan.engine.moe_layout))};
+  std::vector lines{
+      fmt::format("model: {} parameters in {}, {} layout", fmt::group_digits(manifest.elements()),
+                  count_of(manifest.tensors().size(), "tensor"), name_of(plan.engine.moe_layout))};
   for (const QuantizedTensors& group : plan.model.quantized) {
-    lines.push_back(fmt::format("quantized: {} parameters in {} to {}: {}", group.parameters,
-                                count_of(group.tensors, "tensor"), group.scheme,
-                                fmt::join(group.modules, ", ")));
+    lines.push_back(fmt::format("quantized: {} parameters in {} to {}: {}",
+                                fmt::group_digits(group.parameters), count_of(group.tensors, "tensor"),
+                                group.scheme, join_modules(group.modules)));
   }
   if (plan.model.config && plan.model.quantized.empty()) {
     lines.emplace_back("quantized: nothing, as quantization_config names no method that Baton applies");
@@ -77,8 +78,23 @@ std::vector<std::string> summarize_job(const Plan& plan, const protocol::Prepare
   return lines;
 }
 
+std::string join_modules(const std::vector<std::string>& modules) {
+  const auto parent_of = [](const std::string& module) { return module.substr(0, module.rfind('.') + 1); };
+  std::vector<std::string> families;
+  for (auto module = modules.begin(); module != modules.end();) {
+    const std::string parent = parent_of(*module);
+    std::vector<std::string> names;
+    for (; module != modules.end() && parent_of(*module) == parent; ++module) {
+      names.push_back(module->substr(parent.size()));
+    }
+    const std::string joined = fmt::to_string(fmt::join(names, ", "));
+    families.push_back(parent + (parent.empty() || names.size() == 1 ? joined : "{" + joined + "}"));
+  }
+  return fmt::to_string(fmt::join(families, ", "));
+}
+
 std::string count_of(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
 }
 
 }  // namespace baton::core

@@ -15,6 +15,9 @@ std::vector<std::string> summarize_model(const Plan& plan);
 std::vector<std::string> summarize_job(const Plan& plan, const protocol::Prepared& prepared,
                                        const Machine& machine);
 
+/// Such as "mlp.{gate_proj, up_proj}, lm_head".
+std::string join_modules(const std::vector<std::string>& modules);
+
 /// Such as "1 rank" and "2 ranks".
 std::string count_of(std::uint64_t count, std::string_view noun);
 

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include "tests/core/models.hpp"
 
 namespace baton::core {
@@ -210,6 +212,13 @@ TEST_F(Resolving, TheKvCacheIsSharedOutOverKvHeadsAndOverEngines) {
   EXPECT_EQ(kv_cache("{tp: 4}"), whole / 2);
 }
 
+TEST_F(Resolving, ALatentKvCacheIsWholeOnEveryRank) {
+  const Overrides overrides{"cluster.devices=2", "engine.parallel.tp=2"};
+  const std::uint64_t by_heads = footprint(overrides).kv_cache;
+  boost::replace_all(prepared.manifest.text, "k_proj", "kv_a_proj_with_mqa");
+  EXPECT_EQ(footprint(overrides).kv_cache, 2 * by_heads);
+}
+
 TEST_F(Resolving, AShardedTrainerHoldsAShare) {
   EXPECT_EQ(footprint({"cluster.devices=4"}).trainer_weights, 2 * kModelBytes);
   EXPECT_EQ(footprint({"trainer.sharding=fsdp2"}).trainer_weights, 2 * kModelBytes);
@@ -238,8 +247,8 @@ TEST_F(Resolving, TheSummarySaysWhatIsQuantizedAndHowAnEngineIsCut) {
   EXPECT_TRUE(setup.quantizes);
   EXPECT_THAT(
       setup.summary,
-      AllOf(Contains("quantized: 393216 parameters in 24 tensors to int4, symmetric, in groups of 128: "
-                     "mlp.experts.gate_up_proj, mlp.experts.down_proj"),
+      AllOf(Contains("quantized: 393,216 parameters in 24 tensors to int4, symmetric, in groups of 128: "
+                     "mlp.experts.{gate_up_proj, down_proj}"),
             Contains("engines: 2 of 2 ranks, ep 2 (linear), mlp_tp 2"),
             Contains(HasSubstr("update: restore, copy, finalize")), Not(Contains(HasSubstr("no dense")))));
   prepared.manifest = {small_manifest(/*dense_layer=*/false)};
