@@ -202,6 +202,8 @@ def on_ranks_fsdp2_trains_as_replicas_do_with_uneven_and_empty_shares(folder):
     many_steps = {"micro_batch_size": 2, "accumulation": 2, "max_grad_norm": 0.1, "kl_coefficient": 0.1}
     for path, settings in [
         (MODEL, {"max_grad_norm": 0.05, "weight_decay": 1e-3}),
+        # A rank's idle pass of one token does not reach all of this model's parameters.
+        (str(folder / "rwkv"), {"max_grad_norm": 0.05, "learning_rate": 0.1}),
         (str(folder / "moe"), ADAMW | many_steps | {"activation_checkpointing": True}),
     ]:
         groups = rollout(load_model(path))
@@ -261,6 +263,7 @@ CASES = [name for name in list(globals()) if name.startswith("on_ranks_")]
 def failures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     with_tokenizer(save_tiny_model(folder / "moe", "deepseek_v3", **UNEVEN))
+    save_tiny_model(folder / "rwkv", "rwkv")
     return run_cases(__name__, CASES, folder)
 
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.autograd.graph import register_multi_grad_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
+from torch.utils._pytree import tree_leaves
 from transformers import PreTrainedModel
 
 from baton._loading import find_model, load_model
@@ -44,9 +46,24 @@ def _shard(model: PreTrainedModel, device: torch.device) -> PreTrainedModel:
         # The loss is already divided by the tokens of all ranks, and gloo cannot scale as it sums.
         unit.set_gradient_divide_factor(1.0)
         unit.set_force_sum_reduction_for_comms(True)
+        module.register_forward_hook(_give_every_parameter_a_gradient, prepend=True)
     if len(list(model.parameters())) != count:
         raise ValueError("trainer.sharding: fsdp2 would untie the weights that this model's layers share")
     return model
+
+
+def _give_every_parameter_a_gradient(unit: nn.Module, _inputs: object, output: object) -> None:
+    """FSDP2 reduces only the gradients that exist, and which do can depend on a rank's tokens."""
+    gathered = [each for each in unit.parameters() if each.requires_grad and not isinstance(each, DTensor)]
+    results = [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor) and leaf.requires_grad]
+
+    def begin_backward(_gradient: Tensor) -> None:
+        for parameter in gathered:
+            if parameter.grad is None:
+                parameter.grad = parameter.new_zeros(parameter.shape)
+
+    if results:
+        register_multi_grad_hook(results, begin_backward, mode="any")
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:

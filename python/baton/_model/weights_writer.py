@@ -33,7 +33,7 @@ class WeightsWriter:
         if count == 1:
             self._unnamed(0).rename(self.folder / SAFE_WEIGHTS_NAME)
             return
-        weight_map = {}
+        weight_map: dict[str, str] = {}
         for index, names in enumerate(self._written):
             file = f"model-{index + 1:05}-of-{count:05}.safetensors"
             self._unnamed(index).rename(self.folder / file)

@@ -1,0 +1,77 @@
+"""What a trainer rank offers, and the fingerprints by which replicas are compared."""
+
+import numpy as np
+import pytest
+import torch
+
+from baton import _messages as wire
+from baton._channel import Request, RequestError
+from baton._publisher import LocalPart, Publisher
+
+WHOLE = torch.arange(24.0).view(6, 4)
+
+
+def publishing(tensors):
+    publisher = Publisher(torch.device("cpu"), 1)
+    publisher._staging = torch.zeros(4096, dtype=torch.uint8)
+    publisher.hold(0, tensors, None)
+    return publisher
+
+
+def offer(publisher, known_revision=None):
+    return publisher.serve(Request(1, wire.OfferWeights(0, "", known_revision)))
+
+
+def fill(publisher, offset, length):
+    publisher.serve(Request(1, wire.Fill(0, 0, np.array([0, offset, length, 0, 0, 0], np.uint64), False)))
+    return publisher._staging[:length].view(torch.float32).tolist()
+
+
+def rows(start, stop, whole=WHOLE):
+    return LocalPart(whole[start:stop], (start, 0), tuple(whole.shape))
+
+
+def test_a_fill_counts_bytes_within_the_part():
+    publisher = publishing({"w": LocalPart(WHOLE[2:4, 1:3], (2, 1), (6, 4))})
+    assert offer(publisher).tensors == [
+        wire.OfferedTensor("w", "float32", [6, 4], None, wire.Part([2, 1], [2, 2]))
+    ]
+    assert fill(publisher, 4, 12) == [10, 13, 14]
+    with pytest.raises(RequestError, match="out of bounds"):
+        fill(publisher, 8, 12)
+
+
+def test_each_worker_gets_the_list_that_it_lacks_whatever_the_others_asked():
+    publisher = publishing({"w": rows(0, 2)})
+    revision = offer(publisher).revision
+    assert offer(publisher, revision).tensors is None
+    assert fill(publisher, 0, 4) == [0]
+    assert offer(publisher).tensors is not None
+    publisher.hold(0, {"w": rows(2, 4)}, None)
+    assert offer(publisher, revision).tensors[0].part.offsets == [2, 0]
+
+
+def test_only_the_same_box_in_the_same_memory_is_tied():
+    elsewhere = LocalPart(WHOLE[:2], (4, 0), (6, 4))
+    tensors = {"a": rows(0, 2), "b": rows(0, 2), "c": elsewhere, "d": rows(6, 6), "e": rows(6, 6)}
+    assert [each.same_as for each in offer(publishing(tensors)).tensors] == [None, 0, None, None, None]
+
+
+def test_fingerprints_match_between_replicas_and_show_any_change():
+    def fingerprints(**tensors):
+        return publishing(tensors).fingerprints()
+
+    changed = WHOLE.clone()
+    changed[1, 3] += 1 / 1024
+    whole, parts = fingerprints(a=WHOLE, b=-WHOLE, c=rows(0, 2))
+    assert fingerprints(c=rows(0, 2), b=-WHOLE, a=WHOLE.clone()) == [whole, parts]
+    assert fingerprints(a=WHOLE, b=-WHOLE) == [whole]
+    for same, other in [
+        (whole, fingerprints(a=changed, b=-WHOLE)),
+        (whole, fingerprints(a=-WHOLE, b=WHOLE)),
+        (parts, fingerprints(c=rows(0, 2, changed))),
+    ]:
+        assert other[0].tensors == same.tensors
+        assert other[0].values != same.values
+    for other in rows(2, 4), rows(6, 6), rows(0, 2, WHOLE.bfloat16()):
+        assert fingerprints(c=other)[0].tensors != parts.tensors
