@@ -10,6 +10,8 @@ namespace {
 
 using namespace protocol;
 
+constexpr double kEngineShareOfTimeout = 0.9;
+
 kernels::Layout layout_for(const Start& settings, const weights::Shard& shard) {
   const auto layout = kernels::parse_layout(settings.moe_layout);
   if (!layout) {
@@ -62,7 +64,8 @@ void TorchEngine::start(OnOutcome done) {
                  .manifest = settings_.manifest,
                  .memory_socket = memory_.path(),
                  .shard = Json{shard_.to_json()},
-                 .timeout_s = settings_.timeout_s};
+                 // The engine can say which rank is late, so its deadline passes first.
+                 .timeout_s = kEngineShareOfTimeout * settings_.timeout_s};
   for (const weights::HeldParameter& held : shard_.parameters()) {
     load.offsets.push_back(held.arrays.front().offset);
   }

@@ -37,17 +37,32 @@ TEST(PostProcess, AConfigOfTheWrongTypeIsRefused) {
 
 TEST(PostProcess, ALayoutThatNeedsFinalizeIsRefusedWhereFinalizeIsSkipped) {
   const Manifest manifest = tiny_manifest();
-  EXPECT_EQ(layout_obstacle(manifest, std::nullopt, Layout::blocked), std::nullopt);
-  EXPECT_EQ(layout_obstacle(manifest, QuantizationConfig{}, Layout::canonical), std::nullopt);
+  const Shard shard(manifest, {}, 0);
+  EXPECT_EQ(layout_obstacle(shard, std::nullopt, Layout::blocked), std::nullopt);
+  EXPECT_EQ(layout_obstacle(shard, QuantizationConfig{}, Layout::canonical), std::nullopt);
   for (const Layout layout : {Layout::blocked, Layout::transposed}) {
-    EXPECT_THAT(layout_obstacle(manifest, QuantizationConfig{}, layout),
-                Optional(HasSubstr("needs finalize")));
+    EXPECT_THAT(layout_obstacle(shard, QuantizationConfig{}, layout), Optional(HasSubstr("needs finalize")));
   }
 }
 
 TEST(PostProcess, ALayoutThatDoesNotFitTheExpertsNamesTheTensor) {
-  EXPECT_THAT(layout_obstacle(tiny_manifest(2, 100), std::nullopt, Layout::blocked),
-              Optional(HasSubstr("w13")));
+  const Manifest manifest = tiny_manifest(2, 100);
+  EXPECT_THAT(layout_obstacle({manifest, {}, 0}, std::nullopt, Layout::blocked), Optional(HasSubstr("w13")));
+}
+
+TEST(PostProcess, ALayoutMustFitWhatARankHoldsOfTheExperts) {
+  const Manifest manifest = decoder_manifest();
+  EXPECT_EQ(layout_obstacle({manifest, parallel_of(2, 2), 0}, std::nullopt, Layout::blocked), std::nullopt);
+  EXPECT_THAT(layout_obstacle({manifest, parallel_of(4, 4), 0}, std::nullopt, Layout::blocked),
+              Optional(HasSubstr("is [64, 128]")));
+}
+
+TEST(PostProcess, PackedExpertsAreTransposedAndCannotBeBlocked) {
+  const Manifest manifest = decoder_manifest({int_scheme(4, "32", true)});
+  const QuantizationConfig config{"compressed-tensors"};
+  EXPECT_EQ(layout_obstacle({manifest, {}, 0}, config, Layout::transposed), std::nullopt);
+  EXPECT_THAT(layout_obstacle({manifest, {}, 0}, config, Layout::blocked),
+              Optional(HasSubstr("is quantized")));
 }
 
 }  // namespace

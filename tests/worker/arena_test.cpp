@@ -1,19 +1,13 @@
 #include <gmock/gmock.h>
 
-#include <random>
-
-#include "tests/weights/models.hpp"
-#include "worker/intake.hpp"
+#include "tests/worker/ranks.hpp"
 
 namespace baton::worker {
 namespace {
 
 using kernels::Layout;
-using Bytes = std::vector<std::byte>;
 using testing::HasSubstr;
 using testing::Optional;
-
-constexpr std::uint64_t kBucket = 4096;
 
 struct Case {
   std::string device;
@@ -21,79 +15,33 @@ struct Case {
   int hidden;
 };
 
-/// The trainer's part is played here, on the worker's own staging buffer.
 class ArenaTest : public testing::TestWithParam<Case> {
  protected:
   void SetUp() override {
-    const auto& [device, layout, hidden] = GetParam();
-    try {
-      kernels = make_kernels();
-    } catch (const std::exception& error) {
-      ASSERT_EQ(std::getenv("BATON_REQUIRE_GPU"), nullptr) << error.what();
-      GTEST_SKIP() << error.what();
+    if (const auto absence = absence_of(GetParam().device)) {
+      GTEST_SKIP() << *absence;
     }
-    arena.emplace(manifest, layout, *kernels, device, kBucket);
-    intake.emplace(manifest, *arena, make_kernels(), device, kBucket, true);
-    intake->staging().allocate();
-    arena->wake();
-  }
-
-  static std::unique_ptr<kernels::Kernels> make_kernels() {
-    return GetParam().device == "cpu" ? kernels::make_simd_kernels(2) : kernels::make_cuda_kernels(0);
+    rank.emplace(manifest, weights::Parallel{}, 0, GetParam().device, GetParam().layout);
+    arena = &rank->arena;
   }
 
   void copy(unsigned seed) {
-    std::vector<protocol::OfferedTensor> offered;
-    std::vector<Bytes> sources;
-    std::mt19937 random(seed);
-    for (const weights::Parameter& parameter : manifest.parameters()) {
-      offered.push_back({parameter.name, "float32", parameter.tensors.shape});
-      std::uint64_t bytes = 4;
-      for (const std::uint64_t extent : parameter.tensors.shape) {
-        bytes *= extent;
-      }
-      std::ranges::generate(sources.emplace_back(bytes), [&] { return static_cast<std::byte>(random()); });
-    }
-    const auto plan = intake->make_plan(offered);
-    intake->begin(plan);
-    const auto reference = kernels::make_reference_kernels();
-    for (std::size_t bucket = 0; bucket < plan->buckets.size(); ++bucket) {
-      const protocol::Fill fill = intake->fill_request(*plan, {}, bucket);
-      std::vector<kernels::Digest> sent;
-      for (auto row = fill.pieces.begin(); row != fill.pieces.end(); row += 6) {
-        const std::byte* source = sources[row[0]].data() + row[1];
-        intake->staging().write(row[3], {source, row[2]});
-        const kernels::Transfer read{source, nullptr, row[2], kernels::DType::uint8, kernels::DType::uint8,
-                                     row[4], row[5]};
-        kernels::TransferDigests digests{};
-        reference->transfer({&read, 1}, {&digests, 1}, kernels::Reuse::soon);
-        sent.push_back(digests.read);
-      }
-      intake->absorb(bucket, sent);
-    }
+    Trainer trainer(manifest, seed);
+    trainer.spread(1);
+    rank->pull(trainer);
   }
 
-  Bytes contents() {
-    Bytes bytes;
-    for (const weights::Tensor& tensor : manifest.tensors()) {
-      const std::size_t size = tensor.elements * kernels::size_of(tensor.dtype);
-      bytes.resize(bytes.size() + size);
-      arena->region().read(tensor.offset, std::span(bytes).last(size));
-    }
-    return bytes;
-  }
-
-  std::optional<std::string> digest_fault() { return intake->ledger().digest_fault(arena->read_back()); }
+  Bytes contents() { return rank->contents(); }
+  std::optional<std::string> digest_fault() { return rank->digest_fault(); }
 
   weights::Manifest manifest = weights::tiny_manifest(3, GetParam().hidden);
-  std::unique_ptr<kernels::Kernels> kernels;
-  std::optional<Arena> arena;
-  std::optional<Intake> intake;
+  std::optional<Rank> rank;
+  Arena* arena = nullptr;
 };
 
 TEST_P(ArenaTest, TheDigestPassesOnlyOnceFinalizeHasRun) {
   copy(1);
-  EXPECT_EQ(intake->ledger().coverage_fault(), std::nullopt);
+  EXPECT_EQ(rank->intake.ledger().coverage_fault(), std::nullopt);
   EXPECT_THAT(digest_fault(), Optional(HasSubstr("different in the engine's memory: experts.0.gate")));
   arena->finalize();
   EXPECT_EQ(digest_fault(), std::nullopt);
@@ -115,8 +63,8 @@ TEST_P(ArenaTest, FinalizeTwiceChangesNothingAndNeitherDoesItsInverse) {
 TEST_P(ArenaTest, OneFlippedBitAnywhereIsNamed) {
   copy(1);
   arena->finalize();
-  flip_bit(arena->region(), manifest.arena_bytes() - 1);
-  EXPECT_EQ(digest_fault(), "different in the engine's memory: experts.2.down");
+  flip_bit(arena->region(), rank->shard.arena_bytes() - 1);
+  EXPECT_EQ(digest_fault(), "different in the engine's memory: experts.2.down.weight");
 }
 
 TEST_P(ArenaTest, ParkedWeightsComeBackAsTheyWereAtTheSameAddress) {
@@ -130,7 +78,7 @@ TEST_P(ArenaTest, ParkedWeightsComeBackAsTheyWereAtTheSameAddress) {
   }
   EXPECT_EQ(arena->region().data(), address);
   EXPECT_EQ(contents(), before);
-  EXPECT_EQ(arena->layout(), GetParam().layout);
+  EXPECT_FALSE(arena->awaits_finalize());
 }
 
 TEST_P(ArenaTest, AnUpdateGivesTheSameBytesWithAndWithoutSleep) {

@@ -31,7 +31,6 @@ LifecycleSettings settings_from(const Words& words) {
       has(words, "asleep"),
       std::chrono::seconds(60),
       {},
-      "trainer 0",
   };
   std::string fault = scenario::option(words, "fault", "");
   std::ranges::replace(fault, ':', ' ');
@@ -104,7 +103,7 @@ class Stage {
     } else if (verb == "wait") {
       now_ += std::chrono::seconds(std::stoi(words[1]));
       if (lifecycle_->next_tick().value_or(Instant::max()) <= now_) {
-        deliver(Tick{});
+        deliver(Tick{has(words, "for_trainer") ? std::optional("the weights from trainer 0") : std::nullopt});
       }
     } else if (verb == "engine_dies") {
       deliver(EngineLost{"exited with status 1"});
