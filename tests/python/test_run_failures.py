@@ -6,7 +6,7 @@ import pytest
 from jobs import Job, await_condition, own_trainer
 
 full = pytest.mark.full
-# Restore runs only under compressed-tensors, so its failure is in the lifecycle's own tests.
+# Restore runs only under compressed-tensors, so its failure is among the quantized jobs.
 PHASES = ["finalize", "sleep"] + [
     pytest.param(phase, marks=full)
     for phase in ("pause", "flush", "copy", "verify", "continue_generation", "wake")

@@ -1,4 +1,6 @@
-"""The conformance suite: what a real worker refuses and what it survives, on every transport."""
+"""The conformance suite: what a real worker refuses and what it survives, on every transport and sharded."""
+
+import re
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ FAULTS = {
 def started(request, tmp_path_factory):
     folder = save_tiny_model(tmp_path_factory.mktemp("model"), max_position_embeddings=4096)
     settings = {"moe_layout": "blocked", "faults": list(FAULTS.values()), "timeout_s": 15}
-    with WorkerRig(folder, *request.param, **settings) as rig:
+    with WorkerRig(folder, **request.param, **settings) as rig:
         yield rig
 
 
@@ -63,12 +65,12 @@ def test_after_a_bad_update_no_token_comes_until_a_good_one(rig, name, finding):
     assert finding in update_with(rig, name)
     rig.assert_gate_is_shut(finding)
     assert rig.update() is None
-    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+    rig.assert_serves(rig.fresh_load())
 
 
 def test_a_slow_reader_is_never_overtaken(rig):
     assert update_with(rig, "slow_reader") is None
-    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+    rig.assert_serves(rig.fresh_load())
 
 
 def test_a_trainer_that_stops_answering_mid_copy_is_named_and_the_next_update_succeeds(rig):
@@ -79,16 +81,16 @@ def test_a_trainer_that_stops_answering_mid_copy_is_named_and_the_next_update_su
     rig.assert_gate_is_shut("phase copy")
     rig.train()
     assert rig.update() is None
-    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+    rig.assert_serves(rig.fresh_load())
 
 
 def test_a_trainer_that_fails_mid_copy_is_reported_and_the_next_update_succeeds(rig):
     with rig.trainer_failing_at(bucket=1):
-        assert "bucket 1 did not arrive: OSError: no more" in rig.update()
+        assert re.search("bucket 1 did not arrive from .*trainer.*: OSError: no more", rig.update())
     rig.assert_gate_is_shut("phase copy")
     rig.train()
     assert rig.update() is None
-    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+    rig.assert_serves(rig.fresh_load())
 
 
 def test_an_update_delivered_twice_runs_once_and_gets_the_same_answer(rig):
@@ -101,7 +103,7 @@ def test_an_update_delivered_twice_runs_once_and_gets_the_same_answer(rig):
     assert rig.reply_to(rig.send(UpdateWeights(rig.version), request)) == answer
     assert rig.notices == []
     rig.do(wire.ContinueGeneration(rig.version))
-    np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+    rig.assert_serves(rig.fresh_load())
 
 
 def test_generation_after_a_sleep_that_discarded_the_weights_is_refused(rig):

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+from quantization_configs import int_config
 from tiny_models import save_tiny_model
-from worker_rig import TAGS, WorkerRig
+from worker_rig import SHARDINGS, TAGS, WorkerRig
 
 from baton import _messages as wire
 from baton._offload import Offloader
@@ -61,26 +61,30 @@ def test_running_out_of_memory_at_wake_says_how_much_is_free_and_keeps_the_gate_
         assert rig.update(sleep=True) is None
 
 
-def test_addresses_and_descriptors_stay_the_same_over_twenty_updates_and_sleeps(tmp_path):
-    with WorkerRig(save_tiny_model(tmp_path), moe_layout="blocked") as rig:
+@pytest.mark.parametrize("sharding", SHARDINGS)
+def test_addresses_and_descriptors_stay_the_same_over_twenty_updates_and_sleeps(tmp_path, sharding):
+    # A sharded worker also maps its workbench and its sibling's staging buffer.
+    settings = {"quantization_config": int_config()} if sharding else {"moe_layout": "blocked"}
+    with WorkerRig(save_tiny_model(tmp_path), **settings, **sharding) as rig:
         assert rig.update(sleep=True) is None
         processes = rig.worker, rig.engine
         before = [(shared_mappings(process), process.num_fds()) for process in processes]
-        assert [len(mappings) for mappings, _ in before] == [2, 1]
+        assert [len(mappings) for mappings, _ in before] == [4 if sharding else 2, 1]
         for turn in range(20):
             rig.train()
             assert rig.update(sleep=turn % 4 != 0) is None
             assert [(shared_mappings(process), process.num_fds()) for process in processes] == before
-        np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
+        rig.assert_serves(rig.served_logprobs())
 
 
-def test_a_tensor_far_larger_than_the_bucket_moves_exactly_through_bounded_staging(tmp_path):
+@pytest.mark.parametrize("sharding", SHARDINGS)
+def test_a_tensor_far_larger_than_the_bucket_moves_exactly_through_bounded_staging(tmp_path, sharding):
     # The down projection is 1 MiB in the trainer, and each of its rows is two buckets wide.
     folder = save_tiny_model(tmp_path, "llama", intermediate_size=2048)
-    with WorkerRig(folder, bucket_bytes=4096) as rig:
+    with WorkerRig(folder, bucket_bytes=4096, **sharding) as rig:
         assert rig.update() is None
-        np.testing.assert_array_equal(rig.logprobs(), rig.fresh_load())
-        assert min(shared_mappings(rig.worker).values()) == 2 * 4096
+        rig.assert_serves(rig.fresh_load())
+        assert min(shared_mappings(rig.worker).values()) == (4 if sharding else 2) * 4096
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])

@@ -1,4 +1,4 @@
-"""A real worker with its real engine. The test plays the coordinator and the trainer."""
+"""Real workers with their real engine. The test plays the coordinator and the trainer ranks."""
 
 import itertools
 import os
@@ -13,6 +13,7 @@ import psutil
 import pytest
 import torch
 import zmq
+from engine_shards import parallel
 from jobs import PROGRAMS
 from transformers import AutoModelForCausalLM
 
@@ -20,16 +21,23 @@ from baton import _messages as wire
 from baton._channel import Channel
 from baton._model.logprobs import candidate_logprobs
 from baton._model.manifest import build_manifest
+from baton._model.probe import ServedModel
+from baton._model.schemes import apply_schemes
 from baton._model.skeleton import build_skeleton
-from baton._publisher import Publisher
+from baton._native import WorkerMemory
+from baton._publisher import LocalPart, Publisher
 from baton._wire import Envelope, decode, encode
 
-# Every way that weights reach an engine, as a rig's device and whether its trainer is on another worker.
+SHARDED = {"sizes": parallel(ranks=2, tp=2), "sharded_trainer": True}
+SHARDINGS = [pytest.param({}, id="whole"), pytest.param(SHARDED, id="sharded", marks=pytest.mark.full)]
+# Every way that weights reach an engine, as a rig's settings.
 TRANSPORTS = [
-    pytest.param(("cpu", False), id="shared_memory"),
-    pytest.param(("cpu", True), id="shared_memory_between_workers"),
-    pytest.param(("cuda:0", False), id="cuda_ipc", marks=pytest.mark.gpu),
-    pytest.param(("cuda:0", True), id="nccl", marks=pytest.mark.gpu),
+    pytest.param({"device": "cpu"}, id="shared_memory"),
+    pytest.param({"device": "cpu", "separate": True}, id="shared_memory_between_workers"),
+    pytest.param({"device": "cpu"} | SHARDED, id="shared_memory_sharded"),
+    pytest.param({"device": "cuda:0"}, id="cuda_ipc", marks=pytest.mark.gpu),
+    pytest.param({"device": "cuda:0", "separate": True}, id="nccl", marks=pytest.mark.gpu),
+    pytest.param({"device": "cuda:0"} | SHARDED, id="nccl_sharded", marks=pytest.mark.gpu),
 ]
 TAGS = ["weights", "kv_cache"]
 PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtype=np.int32))
@@ -38,8 +46,7 @@ PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtyp
 _FIELDS = {
     "Start": """device threads python spill_folder model_folder dtype manifest quantization_config moe_layout
         max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults engine trainer source
-        feeds trainer_command
-        trainer_directory""",
+        feeds trainer_command trainer_directory engine_rank other_sources""",
     "UpdateWeights": "version",
     "Updated": "digest traffic",
     "PhaseStarted": "version phase",
@@ -53,8 +60,8 @@ _TYPES = {
 UpdateWeights, Updated = _TYPES["UpdateWeights"], _TYPES["Updated"]
 
 
-def fault(at, version, action, seconds=0):
-    return {"at": at, "worker": 0, "version": version, "action": action, "seconds": seconds}
+def fault(at, version, action, seconds=0, worker=0):
+    return {"at": at, "worker": worker, "version": version, "action": action, "seconds": seconds}
 
 
 def samples(count, prompt=(1, 2, 3)):
@@ -65,14 +72,28 @@ def samples(count, prompt=(1, 2, 3)):
     ]
 
 
+def part_of(tensor, rank, ranks):
+    """Cuts a little off centre, through columns where there are any, so that no engine's cut agrees."""
+    size = tensor.shape[-1]
+    start, end = (0 if edge == 0 else min(size, size * edge // ranks + 3) for edge in (rank, rank + 1))
+    return LocalPart(tensor[..., start:end], (0,) * (tensor.dim() - 1) + (start,), tuple(tensor.shape))
+
+
 class WorkerRig:
-    def __init__(self, model_folder, device="cpu", separate=False, **settings):
-        """With `separate`, the trainer is behind a second worker on the same CPU or GPU."""
+    def __init__(
+        self, model_folder, device="cpu", separate=False, sizes=None, sharded_trainer=False, **settings
+    ):
+        """Each rank of the engine has a trainer rank. With `separate`, one trainer is behind a second worker."""
         self.folder, self.device = model_folder, device
         self.model = AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32).to(device)
+        self.ranks = sizes.ranks if sizes else 1
         self.version = -1
         self.notices = []
+        self._sizes, self._sharded_trainer = sizes, sharded_trainer
+        self._trainer_workers = [1] if separate else list(range(self.ranks))
+        self._random = torch.Generator(device).manual_seed(0)
         self._replies = {}
+        self._routes = {}
         self._ids = itertools.count(1)
         self._sockets = tempfile.TemporaryDirectory(dir="/tmp")
         sockets = self._sockets.name
@@ -90,22 +111,26 @@ class WorkerRig:
                 env=os.environ | {"NCCL_HOSTID": f"test-{index}"},
                 stdin=subprocess.DEVNULL,
             )
-            for index in range(2 if separate else 1)
+            for index in range(self.ranks + separate)
         ]
         self.worker = self.workers[0]
-        self._publisher = Publisher(torch.device(device), 1)
-        self._trainer = Channel(
-            f"ipc://{sockets}/worker-{int(separate)}", lambda request: self._serve(request)
-        )
-        self._serve = self._publisher.serve
+        self._publishers = [Publisher(torch.device(device), 1) for _ in self._trainer_workers]
+        self._serve = lambda rank, request: self._publishers[rank].serve(request)
+        self._trainers = [
+            Channel(f"ipc://{sockets}/worker-{worker}", lambda request, rank=rank: self._serve(rank, request))
+            for rank, worker in enumerate(self._trainer_workers)
+        ]
+        skeleton = build_skeleton(model_folder, torch.bfloat16)
+        self.manifest = apply_schemes(build_manifest(skeleton), skeleton, settings.get("quantization_config"))
+        self._served = ServedModel(model_folder, self.manifest, torch.device(device))
         self._settings = {
             "device": device,
-            "threads": 2,
+            "threads": max(1, 2 // self.ranks),
             "python": sys.executable,
             "spill_folder": sockets,
             "model_folder": model_folder,
             "dtype": "bfloat16",
-            "manifest": build_manifest(build_skeleton(model_folder, torch.bfloat16)),
+            "manifest": self.manifest,
             "quantization_config": None,
             "moe_layout": "canonical",
             "max_batch": 16,
@@ -116,28 +141,34 @@ class WorkerRig:
             "probe": PROBE,
             "probe_tolerance": 0.06,
             "faults": [],
-            "engine": True,
-            "trainer": None if separate else 0,
-            "source": 1 if separate else None,
-            "feeds": [],
             "trainer_command": [],
             "trainer_directory": "",
         } | settings
 
+    def _start_of(self, worker):
+        trainers, engines = self._trainer_workers, range(self.ranks)
+        rank = {"rank": worker, "parallel": self._sizes, "rendezvous": f"{self._sockets.name}/engine"}
+        return _TYPES["Start"](
+            **self._settings,
+            engine=worker in engines,
+            trainer=trainers.index(worker) if worker in trainers else None,
+            source=None if worker in trainers else trainers[0],
+            feeds=[other for other in engines if other != worker],
+            engine_rank=rank if self._sizes else None,
+            other_sources=[other for other in trainers if other != worker] if worker in trainers else None,
+        )
+
     def __enter__(self):
         try:
-            routes = {}
             for _ in self.workers:
                 assert self._router.poll(60_000)
                 route, *hello = self._router.recv_multipart()
-                routes[decode(hello).body.index] = route
-            if 1 in routes:
-                self._route = routes[1]
-                relay = {"engine": False, "trainer": 0, "source": None, "feeds": [0]}
-                self.do(_TYPES["Start"](**self._settings | relay))
-            self._route = routes[0]
-            self.do(_TYPES["Start"](**self._settings))
-            assert self._trainer.call(wire.Hello("trainer", 0)) == wire.Ok()
+                self._routes[decode(hello).body.index] = route
+            starts = {worker: self.send(self._start_of(worker), ranks=[worker]) for worker in self._routes}
+            for worker, request in starts.items():
+                assert self.replies_to(request, [worker]) == [wire.Ok()]
+            for rank, trainer in enumerate(self._trainers):
+                assert trainer.call(wire.Hello("trainer", rank)) == wire.Ok()
         except BaseException:
             self.__exit__()
             raise
@@ -148,7 +179,8 @@ class WorkerRig:
             worker.terminate()
             worker.resume()
             worker.wait()
-        self._trainer.close()
+        for trainer in self._trainers:
+            trainer.close()
         self._router.close()
         self._sockets.cleanup()
 
@@ -156,28 +188,38 @@ class WorkerRig:
     def engine(self):
         return self.worker.children()[0]
 
-    def send(self, body, request_id=None):
+    def send(self, body, request_id=None, ranks=None):
+        """To every rank of the engine, unless told which."""
         request_id = request_id or next(self._ids)
-        self.send_frames(encode(Envelope("test", body, id=request_id)))
+        for rank in ranks or range(self.ranks):
+            self.send_frames(encode(Envelope("test", body, id=request_id)), rank)
         return request_id
 
-    def send_frames(self, frames):
-        self._router.send_multipart([self._route, *frames])
+    def send_frames(self, frames, rank=0):
+        self._router.send_multipart([self._routes[rank], *frames])
 
-    def reply_to(self, request_id):
+    def replies_to(self, request_id, ranks=None):
+        awaited = [(self._routes[rank], request_id) for rank in ranks or range(self.ranks)]
         poller = zmq.Poller()
-        poller.register(self._router, zmq.POLLIN)
-        poller.register(self._trainer._socket, zmq.POLLIN)
-        while request_id not in self._replies:
-            assert poller.poll(180_000), "the worker fell silent"
-            self._trainer.poll(wait=False)
+        for socket in self._router, *(trainer._socket for trainer in self._trainers):
+            poller.register(socket, zmq.POLLIN)
+        while not self._replies.keys() >= set(awaited):
+            assert poller.poll(180_000), "a worker fell silent"
+            for trainer in self._trainers:
+                trainer.poll(wait=False)
             if self._router.poll(0):
-                envelope = decode(self._router.recv_multipart()[1:])
+                route, *frames = self._router.recv_multipart()
+                envelope = decode(frames)
                 if envelope.reply_to is None:
                     self.notices.append(envelope.body)
                 else:
-                    self._replies[envelope.reply_to] = envelope.body
-        return self._replies.pop(request_id)
+                    self._replies[route, envelope.reply_to] = envelope.body
+        return [self._replies.pop(key) for key in awaited]
+
+    def reply_to(self, request_id):
+        """The first error, or else rank 0's reply."""
+        replies = self.replies_to(request_id)
+        return next((reply for reply in replies if isinstance(reply, wire.Error)), replies[0])
 
     def ask(self, body):
         return self.reply_to(self.send(body))
@@ -189,26 +231,28 @@ class WorkerRig:
 
     @contextmanager
     def trainer_silent_at(self, bucket):
-        """Its answer comes late, once the block ends."""
+        """Its answers come late, once the block ends."""
         late = []
-        with self._trainer_at(
-            bucket, lambda request: late.append((request.id, self._publisher.serve(request)))
+        with self.trainers_at(
+            bucket,
+            lambda rank, request: late.append((rank, request.id, self._publishers[rank].serve(request))),
         ):
             yield
-        self._trainer.reply(*late.pop())
+        for rank, *answer in late:
+            self._trainers[rank].reply(*answer)
 
     def trainer_failing_at(self, bucket):
-        def fail(_):
+        def fail(*_):
             raise OSError("no more")
 
-        return self._trainer_at(bucket, fail)
+        return self.trainers_at(bucket, fail)
 
     @contextmanager
-    def _trainer_at(self, bucket, handler):
+    def trainers_at(self, bucket, handler):
         usual = self._serve
-        self._serve = lambda request: (handler if getattr(request.body, "bucket", None) == bucket else usual)(
-            request
-        )
+        self._serve = lambda rank, request: (
+            handler if getattr(request.body, "bucket", None) == bucket else usual
+        )(rank, request)
         try:
             yield
         finally:
@@ -217,13 +261,16 @@ class WorkerRig:
     def train(self):
         with torch.no_grad():
             for parameter in self.model.parameters():
-                parameter += 0.01 * torch.randn_like(parameter)
+                parameter += 0.01 * torch.randn(parameter.shape, generator=self._random, device=self.device)
 
     def offer(self, tensors=None):
         """Pauses the engine, with the next version ready to be copied."""
         self.version += 1
-        probe = candidate_logprobs(self.model, PROBE)
-        self._publisher.hold(self.version, self.model.state_dict() if tensors is None else tensors, probe)
+        probe = self.served_logprobs() if self._settings["probe"] else None
+        tensors = self.model.state_dict() if tensors is None else tensors
+        for rank, publisher in enumerate(self._publishers):
+            parts = {name: part_of(tensor, rank, self.ranks) for name, tensor in tensors.items()}
+            publisher.hold(self.version, parts if self._sharded_trainer else tensors, probe)
         self.do(wire.PauseGeneration(self.version))
 
     def update(self, tensors=None, sleep=False):
@@ -253,9 +300,26 @@ class WorkerRig:
             fresh = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).to(self.device)
             return candidate_logprobs(fresh, PROBE)
 
-    def assert_gate_is_shut(self, reason):
+    def arena(self, rank=0):
+        memory = WorkerMemory(f"{self._sockets.name}/memory-{rank}", "arena", self.device)
+        try:
+            return memory.map().cpu().numpy().tobytes()
+        finally:
+            memory.unmap()
+
+    def served_logprobs(self):
+        return self._served.logprobs(self.model.state_dict(), PROBE)
+
+    def assert_serves(self, expected):
+        """Ranks add their partial sums in another order, which now and then rounds a value the other way."""
+        if self.ranks == 1:
+            np.testing.assert_array_equal(self.logprobs(), expected)
+        else:
+            assert np.median(np.abs(self.logprobs() - expected)) < 0.005
+
+    def assert_gate_is_shut(self, reason, rank=0):
         for request in wire.ContinueGeneration(self.version), self.generate(), PROBE:
-            reply = self.ask(request)
+            (reply,) = self.replies_to(self.send(request, ranks=[rank]), [rank])
             assert isinstance(reply, wire.Error)
             assert reply.code == "refused"
             assert reason in reply.message
