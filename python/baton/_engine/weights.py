@@ -32,8 +32,8 @@ def bind_arena(skeleton: PreTrainedModel, shard: Shard, layout: MoeLayout, arena
         specs.append(ParameterSpec(held.name, held.dtype, held.shape, held.role, held.aliases, []))
         payloads.append(arrays.pop("weight_packed" if isinstance(held.scheme, IntScheme) else "weight"))
         if held.scheme is not None:
-            reader = _Quantized(held, held.scheme, arrays, _own_tensors(held, shard, payloads[-1]))
-            readers.update(dict.fromkeys([held.name, *held.aliases], reader))
+            quantized = _Quantized(held, held.scheme, arrays, _own_tensors(held, shard, payloads[-1]))
+            readers.update(dict.fromkeys([held.name, *held.aliases], quantized))
         elif held.role != "plain" and layout != "canonical":
             readers[held.name] = _Blocked(gated=held.role == "w13") if layout == "blocked" else _Transposed()
     bind_weights(skeleton, Manifest(specs), payloads)
