@@ -54,7 +54,7 @@ class Shard {
   /// The boxes of the parameter's matrix that the payload stands for, in its order.
   std::vector<Box> boxes_of(const HeldParameter& held) const;
 
-  /// For the engine, as docs/protocol.md defines it.
+  /// For the engine, as `Shard` in python/baton/_messages.py.
   std::string to_json() const;
 
  private:
