@@ -84,8 +84,8 @@ std::string ranks_section(const core::Plan& plan, const job::Job& job) {
     rows.push_back({format_ids(group), format_bytes(rank.bytes), format_bytes(rank.bytes_from_trainer),
                     bytes_or_none(rank.bytes_from_siblings), experts_of(group, ranks)});
   }
-  rows.push_back({"all engines", "", format_bytes(plan.bytes_from_trainer()),
-                  bytes_or_none(plan.bytes_from_siblings()), ""});
+  rows.push_back(
+      {"total", "", format_bytes(plan.bytes_from_trainer()), bytes_or_none(plan.bytes_from_siblings()), ""});
   return fmt::format(
       "What each rank of an engine holds, and takes in an update\n{}\n{}", format_table(rows, "<>>><"),
       job.trainer.command.empty() ? "The trainer gives float32." : "Your trainer is taken to give float32.");

@@ -153,7 +153,8 @@ protocol::Start start_for(const Setup& setup, int device) {
   if (start.engine && placement.engine_ranks > 1) {
     start.engine_rank = {placement.engine_rank_on(device),
                          {setup.job.engine.parallel},
-                         setup.sockets / fmt::format("rendezvous-engine-{}", placement.engine_on(device))};
+                         setup.sockets / fmt::format("rendezvous-engine-{}", placement.engine_on(device)),
+                         protocol::to_seconds(setup.job.cluster.startup_timeout)};
   }
   return start;
 }

@@ -87,8 +87,9 @@ std::string join_modules(const std::vector<std::string>& modules) {
     for (; module != modules.end() && parent_of(*module) == parent; ++module) {
       names.push_back(module->substr(parent.size()));
     }
-    const std::string joined = fmt::to_string(fmt::join(names, ", "));
-    families.push_back(parent + (parent.empty() || names.size() == 1 ? joined : "{" + joined + "}"));
+    families.push_back(parent.empty() || names.size() == 1
+                           ? fmt::format("{}{}", parent, fmt::join(names, ", "))
+                           : fmt::format("{}{{{}}}", parent, fmt::join(names, ", ")));
   }
   return fmt::to_string(fmt::join(families, ", "));
 }

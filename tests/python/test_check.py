@@ -58,3 +58,14 @@ def test_a_layout_that_needs_finalize_is_refused_under_a_config_that_skips_it(tm
 @pytest.mark.parametrize("arguments", [[], ["run"], ["walk", "job.yaml"], ["run", "absent.yaml"]])
 def test_bad_usage_exits_with_two(tmp_path, arguments):
     assert subprocess.run([PROGRAMS / "baton", *arguments], cwd=tmp_path, capture_output=True).returncode == 2
+
+
+@full
+def test_check_says_what_is_quantized_and_how_an_engine_is_cut(tmp_path):
+    fp8 = "model.quantization_config={quant_method: fp8, weight_block_size: [128, 128]}"
+    sizes = "engine={parallel: {ep: 2, mlp_tp: 2}}"
+    job = Job(tmp_path, fp8, sizes, "cluster.devices=4", command="check").finish()
+    assert yaml.safe_load(job.stdout)["engine"]["parallel"]["ranks"] == 2
+    assert "in 56 tensors to FP8 e4m3, in blocks of 128 x 128: self_attn.{q_proj, " in job.stdout
+    assert "# engines: 2 of 2 ranks, ep 2 (linear), mlp_tp 2\n# mlp_tp cuts nothing" in job.stdout
+    assert "# update: copy, coverage, digest, probe" in job.stdout
