@@ -17,4 +17,7 @@ reward: {function: "quickstart/rewards.py:score"}
 rollout: {max_new_tokens: 4}
 schedule: {steps: 300}
 cluster: {offload: always}
-trainer: {learning_rate: 3e-4, beta1: 0.5}
+trainer:
+  learning_rate: 3e-4
+  beta1: 0.5
+  logprob_alarm: 0.3   # four bits alone move the engine up to about 0.1 from the trainer

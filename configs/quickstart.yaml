@@ -24,7 +24,6 @@ schedule:
   steps: 300
 
 cluster:
-  devices: 1
   offload: always
 
 trainer:

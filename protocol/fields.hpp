@@ -29,7 +29,7 @@ BOOST_DESCRIBE_STRUCT(Prompt, (), (row, tokens))
 BOOST_DESCRIBE_STRUCT(Prompts, (), (prompts))
 BOOST_DESCRIBE_STRUCT(Score, (), (samples))
 BOOST_DESCRIBE_STRUCT(Scores, (), (rewards))
-BOOST_DESCRIBE_STRUCT(EngineRank, (), (rank, parallel, rendezvous))
+BOOST_DESCRIBE_STRUCT(EngineRank, (), (rank, parallel, rendezvous, startup_timeout_s))
 BOOST_DESCRIBE_STRUCT(Start, (),
                       (device, threads, python, spill_folder, model_folder, dtype, manifest,
                        quantization_config, moe_layout, max_batch, asleep, bucket_bytes, timeout_s, digest,
@@ -37,7 +37,7 @@ BOOST_DESCRIBE_STRUCT(Start, (),
                        trainer_directory, engine_rank, other_sources))
 BOOST_DESCRIBE_STRUCT(LoadModel, (),
                       (model_folder, dtype, device, moe_layout, max_batch, manifest, offsets, memory_socket,
-                       shard, rendezvous, timeout_s))
+                       shard, rendezvous, startup_timeout_s, timeout_s))
 BOOST_DESCRIBE_STRUCT(PauseGeneration, (), (version, abort))
 BOOST_DESCRIBE_STRUCT(Flush, (), ())
 BOOST_DESCRIBE_STRUCT(UpdateWeights, (), (version))

@@ -128,6 +128,8 @@ struct EngineRank {
   Json parallel;
   /// A path for a file store, which only this engine's ranks share.
   std::string rendezvous;
+  /// How long the ranks wait for each other there.
+  double startup_timeout_s;
 };
 struct Start {
   std::string device;
@@ -172,6 +174,7 @@ struct LoadModel {
   std::string memory_socket;
   std::optional<Json> shard;
   std::optional<std::string> rendezvous;
+  std::optional<double> startup_timeout_s;
   std::optional<double> timeout_s;
 };
 struct PauseGeneration {

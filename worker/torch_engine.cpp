@@ -71,6 +71,7 @@ void TorchEngine::start(OnOutcome done) {
   }
   if (settings_.engine_rank) {
     load.rendezvous = settings_.engine_rank->rendezvous;
+    load.startup_timeout_s = settings_.engine_rank->startup_timeout_s;
   }
   command(std::move(load), std::move(done));
 }

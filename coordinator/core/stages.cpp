@@ -191,8 +191,10 @@ void Core::commit() {
     effects_.emplace_back(Alarm{
         step(), "logprob_diff",
         fmt::format("the trainer's log-probabilities differ from the engine's by {:.3g} on average, above "
-                    "trainer.logprob_alarm ({}). Does the trainer divide its logits by the temperature?",
-                    *difference, setup_.job.trainer.logprob_alarm)});
+                    "trainer.logprob_alarm ({}). {}",
+                    *difference, setup_.job.trainer.logprob_alarm,
+                    setup_.quantizes ? "The engine's quantization may be the cause; if so, raise that."
+                                     : "Does the trainer divide its logits by the temperature?")});
   }
 }
 

@@ -5,6 +5,7 @@ import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 import zmq
 
@@ -74,6 +75,10 @@ class Channel:
                 channels[socket]._receive()
         del self._awaited[request_id]
         return reply
+
+    def idle(self, descriptors: Sequence[int], seconds: float) -> None:
+        """Returns once a message has arrived, one of the descriptors can be read, or the time is up."""
+        zmq.select([self._socket, *descriptors], [], [], None if seconds == inf else seconds)
 
     def poll(self, wait: bool) -> None:
         """Serves all that has arrived. With `wait`, blocks until something has."""

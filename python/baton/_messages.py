@@ -261,6 +261,7 @@ class LoadModel(Message):
     memory_socket: str
     shard: Shard | None = None
     rendezvous: str | None = None
+    startup_timeout_s: float | None = None
     timeout_s: float | None = None
 
 

@@ -1,6 +1,7 @@
 """The Hugging Face folders that a run ends with. Each gets its name only once it is whole."""
 
 import copy
+import logging
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,11 +17,13 @@ from baton._loading import RANDOM_INIT_MARK
 from baton._messages import Manifest, ParameterSpec
 from baton._model.assemble import Sources, assemble_model, build_described, compute_dtype, widest_dtype
 from baton._model.gathering import Gathering
-from baton._model.saved_config import explicit_config
+from baton._model.saved_config import explicit_config, misread_by_transformers
 from baton._model.served import checkpoint_arrays, model_dtype, named_tiles, served_dtype
 from baton._model.weights_writer import WeightsWriter
 
 _Arrays = Callable[[ParameterSpec, Tensor], Iterator[tuple[str, Tensor]]]
+
+_log = logging.getLogger(__name__)
 
 
 def save_model(model: PreTrainedModel, source_folder: str, output_folder: str) -> None:
@@ -65,6 +68,8 @@ class FinalModel:
         }
         dtypes = [served_dtype(spec) for spec in self.manifest.parameters]
         self._stream(folder, dtypes, checkpoint_arrays, settings)
+        if self.writes and (form := misread_by_transformers(self.manifest)):
+            _log.warning("transformers misreads %s, so load %s with baton.load_model", form, folder)
 
     def _stream(
         self, folder: str, dtypes: list[torch.dtype], arrays_of: _Arrays, settings: Mapping[str, Any]

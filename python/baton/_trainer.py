@@ -30,7 +30,7 @@ class JobError(RuntimeError):
 class Trainer:
     """One trainer rank. Entering it returns once this rank holds its device.
 
-    torch.distributed is initialised by then.
+    With several ranks, torch.distributed is initialised by then.
     """
 
     rank: int
@@ -64,8 +64,7 @@ class Trainer:
         self._publisher = Publisher(self.device, max(1, torch.get_num_threads() // 2))
         self._worker = Channel(os.environ["BATON_WORKER"], self._publisher.serve)
         _expect(wire.Ok, self._worker.call(wire.Hello("trainer", self.rank)))
-        # A script that calls fully_shard needs a group even of one rank.
-        if self.ranks > 1 or self.config["trainer"].get("command"):
+        if self.ranks > 1:
             dist.init_process_group(
                 "nccl" if self.device.type == "cuda" else "gloo",
                 init_method=f"file://{self._welcome.rendezvous}",

@@ -90,13 +90,14 @@ class Ranks:
         for worker in self.workers:
             worker.greet()
 
-    def plan(self, weights, rank):
+    def plan(self, weights, rank, startup_timeout_s=DEADLINE_S):
         return weights.load(
             self.sizes,
             rank,
             self._layout,
             memory_socket=self.workers[rank].memory_socket,
             rendezvous=str(Path(self.workers[0].memory_socket).with_name("store")),
+            startup_timeout_s=startup_timeout_s,
             timeout_s=self._timeout_s,
         )
 

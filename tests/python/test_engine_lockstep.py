@@ -17,7 +17,7 @@ from baton._model.logprobs import candidate_logprobs
 PROBE = Logprobs(ints([1, 2, 3]), ints([4, 5]))
 SHORT = generate([sample([3, 4, 5], 1), sample([6], 2)], max_new_tokens=2)
 ENDLESS = generate([sample([1, 2])], max_new_tokens=10**9)
-# Long enough to start two ranks on a busy machine.
+# Long enough for two ranks to open their groups on a busy machine.
 TIMEOUT_S = 4
 
 
@@ -151,7 +151,7 @@ def test_each_wait_ends_and_names_the_rank_awaited(versions):
     """One test, so that the waits overlap."""
     sizes = parallel(2, tp=2)
     with (
-        running_ranks(sizes, TIMEOUT_S) as unborn,
+        running_ranks(sizes) as unborn,
         running_ranks(sizes, TIMEOUT_S) as stopped,
         running_ranks(sizes, TIMEOUT_S) as absent,
         running_ranks(sizes, TIMEOUT_S) as faulty,
@@ -161,7 +161,7 @@ def test_each_wait_ends_and_names_the_rank_awaited(versions):
         absent.start(versions[0])
         os.kill(stopped.start(versions[0]).processes[1].pid, signal.SIGSTOP)
         waits = [
-            (unborn, unborn.plan(versions[0], 0)[0], "to start"),
+            (unborn, unborn.plan(versions[0], 0, TIMEOUT_S)[0], "to start"),
             (stopped, SHORT, "to answer"),
             (absent, SHORT, "to join in generate"),
             (absent, PROBE, "to join in logprobs"),

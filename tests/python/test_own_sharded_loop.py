@@ -14,6 +14,9 @@ FSDP_LOOP = """
     from safetensors.torch import save_file
     from torch.distributed.fsdp import fully_shard
 
+    if job.ranks == 1:
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     mesh = torch.distributed.device_mesh.init_device_mesh(job.device.type, (job.ranks,))
     for module in (*model.model.layers, model):
         fully_shard(module, mesh=mesh)
@@ -54,8 +57,10 @@ def test_an_fsdp2_loop_publishes_sleeps_and_saves_what_it_trained(tmp_path, devi
 
 
 @pytest.mark.full
-def test_replicas_that_differ_are_never_mixed_in_an_engine_of_several_ranks(tmp_path):
-    loop = "model.model.norm.weight.data[0] += job.rank / 4096\njob.attach(model)\njob.publish()"
-    job = Job(tmp_path, own_trainer(tmp_path, loop), "cluster.devices=2", "engine.parallel={ranks: 2, ep: 2}")
-    assert "published different weights" in job.finish(1).stderr.splitlines()[-1]
-    assert "continue_generation" not in job.phases(0, 0) + job.phases(0, 1)
+def test_a_rank_that_names_only_some_tensors_learns_so_at_once(tmp_path):
+    loop = (
+        "tensors = model.state_dict()\nif job.rank == 1: del tensors['lm_head.weight']\njob.publish(tensors)"
+    )
+    job = Job(tmp_path, own_trainer(tmp_path, loop), "cluster.devices=2", "update.probe=false").finish(1)
+    assert "trainer 1 published only some tensors" in job.stderr
+    assert job.events("step") == []

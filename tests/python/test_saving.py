@@ -101,18 +101,24 @@ def transformers_load(monkeypatch):
         ("qwen3_moe", "fp8_ue8m0"),
     ],
 )
-def test_transformers_loads_the_quantized_model_as_it_was_served(tmp_path, transformers_load, family, kind):
+def test_transformers_loads_the_quantized_model_as_it_was_served(
+    tmp_path, caplog, transformers_load, family, kind
+):
     saved, _, served = save_quantized(tmp_path, family, CONFIGS[kind])
     model, report = transformers_load(saved)
     assert not any(report.values())
+    assert "misreads" not in caplog.text
     np.testing.assert_array_equal(candidate_logprobs(model, PROBE), served)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["saved", "source"]
 
 
 @pytest.mark.parametrize("kind", ["int4_asymmetric", "int4_but_experts", "fp8_partial_blocks", "fp8_tensor"])
-def test_the_forms_that_transformers_misreads_hold_the_served_model(tmp_path, transformers_load, kind):
+def test_the_forms_that_transformers_misreads_hold_the_served_model(
+    tmp_path, caplog, transformers_load, kind
+):
     """docs/own-trainer.md lists them, and can drop one when this fails at its last line."""
     saved, _, served = save_quantized(tmp_path, "qwen3_moe", CONFIGS[kind])
+    assert "transformers misreads" in caplog.text
     np.testing.assert_array_equal(
         candidate_logprobs(baton.load_model(saved, dtype=torch.bfloat16), PROBE), served
     )

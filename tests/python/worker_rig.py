@@ -83,7 +83,7 @@ class WorkerRig:
     def __init__(
         self, model_folder, device="cpu", separate=False, sizes=None, sharded_trainer=False, **settings
     ):
-        """Each rank of the engine has a trainer rank. With `separate`, one trainer is behind a second worker."""
+        """Each engine rank has a trainer rank. With `separate`, the trainer is behind a second worker."""
         self.folder, self.device = model_folder, device
         self.model = AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32).to(device)
         self.ranks = sizes.ranks if sizes else 1
@@ -148,6 +148,7 @@ class WorkerRig:
     def _start_of(self, worker):
         trainers, engines = self._trainer_workers, range(self.ranks)
         rank = {"rank": worker, "parallel": self._sizes, "rendezvous": f"{self._sockets.name}/engine"}
+        rank["startup_timeout_s"] = 120
         return _TYPES["Start"](
             **self._settings,
             engine=worker in engines,

@@ -1,9 +1,6 @@
 """`python -m baton._engine ENDPOINT INDEX` serves the worker at ENDPOINT until it is killed."""
 
 import sys
-from math import inf
-
-import zmq
 
 from baton._channel import Channel
 from baton._engine.engine import Engine
@@ -23,7 +20,7 @@ def main(endpoint: str, index: int) -> None:
         sys.exit(f"the worker refused engine {index}: {answer.message}")
     while True:
         if (idle_s := engine.idle_s) > 0:
-            zmq.select([channel._socket, *engine.descriptors], [], [], None if idle_s == inf else idle_s)
+            channel.idle(engine.descriptors, idle_s)
         channel.poll(wait=False)
         engine.step()
 

@@ -54,15 +54,15 @@ class Crew:
         self.lost: str | None = None
         self._peers: dict[Connection, int] = {}
 
-    def connect(self, store: Store, socket_path: str) -> None:
+    def connect(self, store: Store, socket_path: str, timeout_s: float) -> None:
         keys = [f"crew/{rank}" for rank in range(self.ranks)]
         with socket.create_server(socket_path, family=socket.AF_UNIX, backlog=self.ranks) as server:
-            server.settimeout(self.timeout_s)
+            server.settimeout(timeout_s)
             store.set(keys[self.rank], socket_path)
             with suppress(RuntimeError):
-                store.wait(keys, timedelta(seconds=self.timeout_s))
+                store.wait(keys, timedelta(seconds=timeout_s))
             if absent := [rank for rank, key in enumerate(keys) if not store.check([key])]:
-                raise self._disband(f"waited {self.timeout_s:g}s for {name_ranks(absent)} to start")
+                raise self._disband(f"waited {timeout_s:g}s for {name_ranks(absent)} to start")
             for rank in range(self.rank):
                 with socket.socket(socket.AF_UNIX) as client:
                     client.connect(store.get(keys[rank]))

@@ -119,7 +119,9 @@ class Engine:
         self._crew = Crew(shard.rank, shard.parallel.ranks, load.timeout_s or inf)
         if shard.parallel.ranks > 1:
             store = FileStore(str(load.rendezvous), shard.parallel.ranks)
-            self._crew.connect(store, f"{load.memory_socket}-crew")
+            self._crew.connect(
+                store, f"{load.memory_socket}-crew", load.startup_timeout_s or self._crew.timeout_s
+            )
             apply_cuts(self._model, shard, open_groups(shard, store, self._device, self._crew.timeout_s))
         self._checks = InputChecks(self._model)
         self._lockstep = Lockstep(self._model, load.max_batch, self._crew, self._reply)

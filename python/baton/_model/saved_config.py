@@ -1,9 +1,9 @@
-"""The quantization_config of a checkpoint that Baton has quantized."""
+"""How other loaders will read a checkpoint that Baton has quantized."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from baton._messages import Fp8Scheme, Manifest, ParameterSpec
+from baton._messages import Fp8Scheme, IntScheme, Manifest, ParameterSpec
 
 
 def explicit_config(given: Mapping[str, Any], manifest: Manifest) -> dict[str, Any]:
@@ -20,6 +20,24 @@ def explicit_config(given: Mapping[str, Any], manifest: Manifest) -> dict[str, A
         "weight_block_size": scheme.block and list(scheme.block),
         "modules_to_not_convert": left_out,
     }
+
+
+def misread_by_transformers(manifest: Manifest) -> str | None:
+    """What transformers 5.17 would get wrong in the checkpoint, in some cases without an error."""
+    packs = any(isinstance(spec.scheme, IntScheme) for spec in manifest.parameters)
+    for spec in manifest.parameters:
+        match spec.scheme:
+            case None if packs and spec.role != "plain":
+                return "unquantized experts among packed weights"
+            case IntScheme(symmetric=False) if spec.role != "plain":
+                return "asymmetric experts"
+            case Fp8Scheme(block=None):
+                return "per-tensor FP8"
+            case Fp8Scheme(block=(int(), int()) as block) if any(
+                size > step and size % step for size, step in zip(spec.tensors[0].shape, block, strict=True)
+            ):
+                return "FP8 blocks that do not divide a matrix"
+    return None
 
 
 def _unquantized_modules(manifest: Manifest) -> list[str]:
