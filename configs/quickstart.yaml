@@ -31,4 +31,4 @@ trainer:
   beta1: 0.5
 
 engine:
-  moe_layout: blocked
+  moe_layout: prefer_blocked

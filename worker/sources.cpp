@@ -104,9 +104,12 @@ void Sources::answered(int worker, std::optional<std::string> failure) {
 }
 
 bool Sources::widen() {
-  const bool wider = offers_.size() < trainers_.size();
+  const auto is_part = [](const weights::Source& source) { return source.part.has_value(); };
+  if (offers_.size() == trainers_.size() || std::ranges::none_of(offers_.front(), is_part)) {
+    return false;
+  }
   offers_.resize(trainers_.size());
-  return wider;
+  return true;
 }
 
 void Sources::reset() {

@@ -12,7 +12,7 @@
 namespace baton::worker {
 
 /// The workers that one engine rank takes its weights through, and what their trainers last offered.
-/// It asks its first trainer alone until that one proves to lack something.
+/// It asks its first trainer alone until that one proves to hold only a shard.
 class Sources {
  public:
   using Connect = std::function<std::unique_ptr<WeightSource>(int worker)>;
@@ -24,7 +24,7 @@ class Sources {
 
   /// Opens the way to each worker, and takes its trainer's offer for the version.
   void consult(protocol::Version version, OnDone done);
-  /// False if all trainers are consulted already.
+  /// False if all trainers are consulted already, or the first is a replica, whose gaps are its own fault.
   bool widen();
   /// Drops what is in flight.
   void reset();

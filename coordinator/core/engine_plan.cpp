@@ -9,10 +9,16 @@
 namespace baton::core {
 namespace {
 
-kernels::Layout choose_layout(const job::Engine& engine) {
+kernels::Layout choose_layout(const std::string& wanted, const Model& model,
+                              const weights::Parallel& parallel) {
+  using enum kernels::Layout;
+  if (wanted == "prefer_blocked") {
+    // Every rank's experts have one shape.
+    return weights::layout_obstacle({model.manifest, parallel, 0}, model.config, blocked) ? canonical
+                                                                                          : blocked;
+  }
   // The torch engine computes fastest from the form that needs no turning.
-  return engine.moe_layout == "auto" ? kernels::Layout::canonical
-                                     : kernels::parse_layout(engine.moe_layout).value();
+  return wanted == "auto" ? canonical : kernels::parse_layout(wanted).value();
 }
 
 void note_cuts(EnginePlan& plan, const weights::Shard& shard) {
@@ -28,7 +34,8 @@ void note_cuts(EnginePlan& plan, const weights::Shard& shard) {
 }  // namespace
 
 EnginePlan plan_engine(const job::LoadedJob& loaded, const Model& model, std::uint64_t bucket_bytes) try {
-  EnginePlan plan{weights::Parallel::parse(loaded.job.engine.parallel), choose_layout(loaded.job.engine)};
+  const auto parallel = weights::Parallel::parse(loaded.job.engine.parallel);
+  EnginePlan plan{parallel, choose_layout(loaded.job.engine.moe_layout, model, parallel)};
   for (int rank = 0; rank < plan.parallel.ranks; ++rank) {
     const weights::Shard shard(model.manifest, plan.parallel, rank);
     if (const auto obstacle = weights::layout_obstacle(shard, model.config, plan.moe_layout)) {

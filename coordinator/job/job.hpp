@@ -97,7 +97,7 @@ struct Trainer {
 };
 
 struct Engine {
-  /// "auto", "canonical", "transposed" or "blocked".
+  /// "auto", "canonical", "transposed", "blocked" or "prefer_blocked".
   std::string moe_layout;
   int max_batch;
   /// JSON text, with every size filled in.

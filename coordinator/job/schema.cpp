@@ -165,8 +165,9 @@ Key engine_keys() {
   return group("engine", {
       default_only(one_of("kind", {"torch", "vllm", "sglang"}, "torch", "The inference engine."),
                    "Use torch, the built-in engine"),
-      one_of("moe_layout", {"auto", "canonical", "transposed", "blocked"}, "auto",
-             "How expert weights lie in the engine's memory. `blocked` needs `bfloat16`."),
+      one_of("moe_layout", {"auto", "canonical", "transposed", "blocked", "prefer_blocked"}, "auto",
+             "How expert weights lie in the engine's memory. `blocked` needs unquantized `bfloat16`; "
+             "`prefer_blocked` is that where it can be had, and otherwise `canonical`."),
       {"max_batch", integer, "256", "The most samples that an engine decodes at once.", {1, 65'536}},
       group("parallel", {
           engine_split("ranks", kUnset,

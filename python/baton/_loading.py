@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedConfig, PreTrainedModel
 from transformers.utils import GENERATION_CONFIG_NAME
 
-from baton._model.checkpoint import Checkpoint
+from baton._checkpoint.reader import Checkpoint
 from baton._model.config import read_config
 from baton._model.files import INDEX, WEIGHTS, ModelError, weight_files
 from baton._model.manifest import build_manifest

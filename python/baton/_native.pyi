@@ -10,6 +10,14 @@ class WorkerMemory:
     def unmap(self) -> None: ...
 
 def trim_heap() -> None: ...
+def probe_passes(
+    trainer: NDArray[np.float32],
+    engine: NDArray[np.float32],
+    candidates: int,
+    dtype: str,
+    tolerance: float | None,
+    /,
+) -> bool: ...
 
 class Kernels:
     def __init__(self, device: str, threads: int) -> None: ...

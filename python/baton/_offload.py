@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from baton._fsdp import private_views, reshard
 from baton._memory import return_free_memory
 from baton._messages import Tag
-from baton._model.parts import local_values
+from baton._published.parts import local_values
 
 _ALIGNMENT = 64
 

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
 from baton import _native
 from baton._channel import Request, RequestError, unexpected
@@ -21,7 +22,7 @@ from baton._messages import (
     OfferWeights,
     Part,
 )
-from baton._model.parts import LocalPart, local_part
+from baton._published.parts import LocalPart, local_part
 
 __all__ = ["LocalPart", "Publisher"]
 
@@ -39,6 +40,7 @@ class Publisher:
         self._addresses = np.empty(0, np.uint64)
         self._sizes = np.empty(0, np.uint64)
         self._description: list[OfferedTensor] = []
+        self._layouts: list[object] = []
         self._revision = 0
 
     def hold(self, version: int, tensors: Mapping[str, Tensor | LocalPart], probe: Floats | None) -> None:
@@ -57,6 +59,7 @@ class Publisher:
             self._description = description
             self._revision += 1
         self._tensors = held
+        self._layouts = [_layout_of(tensor) for tensor in tensors.values()]
         self._addresses = np.array([values.data_ptr() for values in held], np.uint64)
         self._sizes = np.array([values.nbytes for values in held], np.uint64)
         self._version = version
@@ -66,11 +69,11 @@ class Publisher:
             torch.cuda.synchronize(self._device)
 
     def fingerprints(self) -> list[Fingerprint]:
-        """One of the held tensors that are whole and one of the parts, where there are any."""
-        by_name = sorted(range(len(self._description)), key=lambda index: self._description[index].name)
-        whole = [index for index in by_name if self._description[index].part is None]
-        parts = [index for index in by_name if self._description[index].part is not None]
-        return [self._fingerprint(indices) for indices in (whole, parts) if indices]
+        """One of the whole tensors, and one for each way of cutting, as each has replicas on other ranks."""
+        groups: dict[object, list[int]] = {None: []}
+        for index in sorted(range(len(self._description)), key=lambda index: self._description[index].name):
+            groups.setdefault(self._description[index].part and self._layouts[index], []).append(index)
+        return [self._fingerprint(indices) for indices in groups.values() if indices]
 
     def release(self) -> None:
         self._version = None
@@ -110,6 +113,10 @@ class Publisher:
             tensors=int.from_bytes(hashlib.blake2b(listing, digest_size=8).digest()),
             values=int(self._kernels.copy(table, True).sum()),
         )
+
+
+def _layout_of(tensor: Tensor | LocalPart) -> object:
+    return (tensor.device_mesh, tensor.placements) if isinstance(tensor, DTensor) else ()
 
 
 def _describe(name: str, tensor: Tensor | LocalPart, device: torch.device) -> tuple[Tensor, OfferedTensor]:

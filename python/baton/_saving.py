@@ -13,13 +13,13 @@ from torch import Tensor
 from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 from transformers.utils import GENERATION_CONFIG_NAME
 
+from baton._checkpoint.saved_config import explicit_config, misread_by_transformers
+from baton._checkpoint.weights_writer import WeightsWriter
 from baton._loading import RANDOM_INIT_MARK
 from baton._messages import Manifest, ParameterSpec
-from baton._model.assemble import Sources, assemble_model, build_described, compute_dtype, widest_dtype
-from baton._model.gathering import Gathering
-from baton._model.saved_config import explicit_config, misread_by_transformers
-from baton._model.served import checkpoint_arrays, model_dtype, named_tiles, served_dtype
-from baton._model.weights_writer import WeightsWriter
+from baton._published.assemble import Sources, assemble_model, build_described, compute_dtype, widest_dtype
+from baton._published.gathering import Gathering
+from baton._quantization.served import checkpoint_arrays, model_dtype, named_tiles, served_dtype
 
 _Arrays = Callable[[ParameterSpec, Tensor], Iterator[tuple[str, Tensor]]]
 

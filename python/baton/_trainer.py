@@ -15,10 +15,11 @@ from baton import _messages as wire
 from baton._batch import Batch
 from baton._channel import Channel, Request, unexpected
 from baton._fsdp import reshard
-from baton._model.assemble import find_sources
-from baton._model.gathering import Gathering
-from baton._model.probe import ServedModel
 from baton._offload import Offloader
+from baton._published.assemble import first_lacking
+from baton._published.gathering import Gathering
+from baton._published.own_forward import OwnForward
+from baton._published.probe import ServedModel
 from baton._publisher import Publisher
 from baton._saving import FinalModel
 
@@ -56,7 +57,7 @@ class Trainer:
         self._version = self._welcome.version
         self._finished = False
         self._served_folder = self._welcome.served_folder or self.model_path
-        self._served: ServedModel | None = None
+        self._probes: tuple[ServedModel, OwnForward] | None = None
         self._model: nn.Module | None = None
         self._final_tensors: Mapping[str, Tensor] | None = None
         self._offloader = Offloader(self.device, self.config["run_dir"])
@@ -118,16 +119,16 @@ class Trainer:
         if row and self._version == 0:
             raise ValueError("version 0 has no step, so it takes no metrics")
         try:
-            whole = self._hold(None if tensors is None else dict(tensors))
+            lacking = self._hold(None if tensors is None else dict(tensors))
             # Whatever still refers to an attached tensor's memory would keep it on the device.
             del tensors
             message = wire.Publish(self._version, row, self._fingerprints())
             _expect(wire.Ok, self._coordinator.call(message, also_serve=[self._worker]))
         finally:
             self._publisher.release()
-        if not whole:
-            # The engines found the rest on other ranks, but the run could not be saved when it ends.
-            raise JobError(f"trainer {self.rank} published only some tensors; each rank must name them all")
+        if lacking:
+            # The engines did not need it from this rank, but the run could not be saved when it ends.
+            raise JobError(f"trainer {self.rank} did not publish {lacking}; each rank must name every tensor")
         self._version += 1
 
     def __iter__(self) -> Iterator[Batch]:
@@ -140,22 +141,35 @@ class Trainer:
             else:
                 yield Batch._from_message(_expect(wire.Batch, reply), self.device)
 
-    def _hold(self, given: Mapping[str, Tensor] | None) -> bool:
-        """Whether the tensors make a whole model. If not, the worker's coverage check says what is amiss."""
+    def _hold(self, given: Mapping[str, Tensor] | None) -> str | None:
+        """A parameter that the tensors lack, if any. The worker's coverage check can say more."""
         shards = reshard(self._offloader.modules)
         if given is not None:
             given = {name: shards.get(id(tensor), tensor) for name, tensor in given.items()}
         if self._version == self.config["schedule"]["steps"]:
             self._final_tensors = given
         tensors = self._attached_tensors() if given is None else given
-        with Gathering(tensors, self.device).failing_together():
+        gathering = Gathering(tensors, self.device)
+        with gathering.failing_together():
             self._refuse_stale(given or {})
             self._publisher.hold(self._version, tensors, None)
         if self._welcome.probe is not None:
-            if self._served is None:
-                self._served = ServedModel(self._served_folder, self._welcome.manifest, self.device)
-            self._publisher.probe = self._served.logprobs(tensors, self._welcome.probe)
-        return find_sources(self._welcome.manifest, tensors) is not None
+            owner = self._model if given is None and not gathering.sharded else None
+            self._publisher.probe = self._probe(self._welcome.probe, tensors, owner)
+        return first_lacking(self._welcome.manifest, tensors)
+
+    def _probe(
+        self, request: wire.Logprobs, tensors: Mapping[str, Tensor], owner: nn.Module | None
+    ) -> wire.Floats | None:
+        if self._probes is None:
+            folder, manifest = self._served_folder, self._welcome.manifest
+            own = OwnForward(folder, manifest, request, self.config["update"]["probe_tolerance"])
+            self._probes = ServedModel(folder, manifest, self.device), own
+        served, own = self._probes
+        values = served.logprobs(tensors, request)
+        if values is None or not isinstance(owner, PreTrainedModel):
+            return values
+        return own.probe(owner, tensors, values)
 
     def _refuse_stale(self, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():

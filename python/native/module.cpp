@@ -5,4 +5,5 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   baton::python::bind_kernels(module);
   baton::python::bind_memory(module);
+  baton::python::bind_probe(module);
 }

@@ -239,6 +239,18 @@ TEST_F(Resolving, ACutThatCannotBeMadeIsBlamedOnItsSize) {
               AllOf(HasSubstr("engine.parallel.tp: "), HasSubstr("down_proj"), HasSubstr("128")));
 }
 
+TEST_F(Resolving, PreferBlockedGivesWayToACutOrAQuantizationThatRulesItOut) {
+  const auto layout = [&](Overrides overrides) {
+    overrides.emplace_back("engine.moe_layout=prefer_blocked");
+    return resolve(overrides).start.moe_layout;
+  };
+  EXPECT_EQ(layout({}), "blocked");
+  EXPECT_EQ(layout({"cluster.devices=2", "engine.parallel.tp=2"}), "blocked");
+  EXPECT_EQ(layout({"cluster.devices=4", "engine.parallel.tp=4"}), "canonical");
+  quantize_experts();
+  EXPECT_EQ(layout({}), "canonical");
+}
+
 TEST_F(Resolving, TheSummarySaysWhatIsQuantizedAndHowAnEngineIsCut) {
   EXPECT_FALSE(resolve({}).quantizes);
   quantize_experts();

@@ -17,8 +17,8 @@ from baton._messages import (
     StoredArray,
 )
 from baton._model.manifest import build_manifest
-from baton._model.quantize import dequantize, quantize
 from baton._model.skeleton import build_skeleton
+from baton._quantization.quantize import dequantize, quantize
 from baton.kernels import to_runtime
 
 # 150 rounds up to 192, so that of eight ranks one holds 6 rows and one holds none.

@@ -51,7 +51,11 @@ def test_a_model_without_weights_is_never_silently_random(tmp_path):
 
 
 def test_a_layout_that_needs_finalize_is_refused_under_a_config_that_skips_it(tmp_path):
-    error = Job(tmp_path, "model.quantization_config={}", command="check").finish(2).stderr
+    error = (
+        Job(tmp_path, "model.quantization_config={}", "engine.moe_layout=blocked", command="check")
+        .finish(2)
+        .stderr
+    )
     assert "engine.moe_layout: the blocked layout needs finalize" in error
 
 

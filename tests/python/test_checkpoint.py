@@ -20,12 +20,12 @@ from transformers import AutoModelForCausalLM, CompressedTensorsConfig, FineGrai
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
 from baton import load_model
-from baton._model.checkpoint import Checkpoint
+from baton._checkpoint.reader import Checkpoint
 from baton._model.files import ModelError, TensorFiles
 from baton._model.manifest import build_manifest
-from baton._model.quantize import quantize
-from baton._model.schemes import apply_schemes
 from baton._model.skeleton import build_skeleton
+from baton._quantization.quantize import quantize
+from baton._quantization.schemes import apply_schemes
 
 INT4, ASYMMETRIC, FP8 = int_config(), int_config(symmetric=False), fp8_config((48, 32))
 UP = "model.layers.1.mlp.up_proj.weight"

@@ -8,7 +8,7 @@ from quantized_checkpoints import compress_fp8, compress_int, fp8_config
 from test_kernels_support import DEVICES, assert_same_bits
 
 from baton._messages import Fp8Scheme, IntScheme
-from baton._model.quantize import dequantize, quantize
+from baton._quantization.quantize import dequantize, quantize
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 SCHEMES = [

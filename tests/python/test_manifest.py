@@ -11,10 +11,10 @@ from tiny_models import FAMILIES, save_tiny_model
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from baton._messages import Logprobs
-from baton._model.assemble import assemble_model
 from baton._model.logprobs import candidate_logprobs
 from baton._model.manifest import build_manifest
 from baton._model.skeleton import build_skeleton
+from baton._published.assemble import assemble_model
 
 PROBE = Logprobs(np.array([3, 1, 4, 1, 5, 9], np.int32), np.array([0, 5, 15], np.int32))
 EXPERTS = "model.layers.0.mlp.experts"

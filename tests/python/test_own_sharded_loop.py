@@ -34,6 +34,12 @@ FSDP_LOOP = """
     trained = {name: value.full_tensor() for name, value in model.state_dict().items()}
     save_file(trained, f"{job.config['run_dir']}/rank{job.rank}.safetensors")
 """
+OMITTING_LOOP = """
+    tensors = model.state_dict()
+    if job.rank == 1:
+        del tensors["lm_head.weight"]
+    job.publish(tensors)
+"""
 
 
 @pytest.mark.parametrize("devices", [2, pytest.param(1, marks=pytest.mark.full)])
@@ -42,7 +48,6 @@ def test_an_fsdp2_loop_publishes_sleeps_and_saves_what_it_trained(tmp_path, devi
         tmp_path,
         own_trainer(tmp_path, FSDP_LOOP),
         f"model.quantization_config={json.dumps(CONFIGS['int4'])}",
-        "engine.moe_layout=auto",
         f"cluster.devices={devices}",
         "schedule.steps=2",
         "update.probe_tolerance=0.005",
@@ -57,10 +62,15 @@ def test_an_fsdp2_loop_publishes_sleeps_and_saves_what_it_trained(tmp_path, devi
 
 
 @pytest.mark.full
-def test_a_rank_that_names_only_some_tensors_learns_so_at_once(tmp_path):
-    loop = (
-        "tensors = model.state_dict()\nif job.rank == 1: del tensors['lm_head.weight']\njob.publish(tensors)"
-    )
-    job = Job(tmp_path, own_trainer(tmp_path, loop), "cluster.devices=2", "update.probe=false").finish(1)
-    assert "trainer 1 published only some tensors" in job.stderr
+def test_a_tensor_that_one_replica_omits_is_listed_as_missing(tmp_path):
+    job = Job(tmp_path, own_trainer(tmp_path, OMITTING_LOOP), "cluster.devices=2").finish(1)
+    assert "worker 1 failed in phase verify of version 0: coverage: missing: lm_head.weight" in job.stderr
+    assert job.events("step") == []
+
+
+@pytest.mark.full
+def test_a_rank_that_feeds_no_engine_must_name_every_tensor_too(tmp_path):
+    cluster = "cluster={device: cpu, devices: 3, placement: separate, trainer_devices: 2}"
+    job = Job(tmp_path, own_trainer(tmp_path, OMITTING_LOOP), cluster).finish(1)
+    assert "trainer 1 did not publish lm_head.weight" in job.stderr
     assert job.events("step") == []

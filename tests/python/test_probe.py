@@ -12,12 +12,12 @@ from tiny_models import FAMILIES, save_tiny_model
 from transformers import AutoModelForCausalLM
 
 from baton import _messages as wire
-from baton._model.gathering import Gathering
 from baton._model.logprobs import candidate_logprobs
 from baton._model.manifest import build_manifest
-from baton._model.probe import ServedModel
-from baton._model.quantize import dequantize, quantize
 from baton._model.skeleton import build_skeleton
+from baton._published.gathering import Gathering
+from baton._published.probe import ServedModel
+from baton._quantization.quantize import dequantize, quantize
 
 CPU = torch.device("cpu")
 PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtype=np.int32))

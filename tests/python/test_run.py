@@ -57,7 +57,7 @@ def test_a_real_model_takes_two_steps(tmp_path):
 
 @pytest.mark.parametrize("config", ["{}", pytest.param("{quant_method: awq}", marks=pytest.mark.full)])
 def test_an_empty_or_unknown_config_skips_finalize_and_generation_continues(tmp_path, config):
-    overrides = f"model.quantization_config={config}", "engine.moe_layout=auto", "cluster.offload=auto"
+    overrides = f"model.quantization_config={config}", "cluster.offload=auto"
     job = Job(tmp_path, "schedule.steps=2", *overrides).finish()
     assert job.phases(1) == [*UPDATE[:-1], "finalize:skipped", *OPEN]
     assert job.metric("step") == [1, 2]

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from jobs import Job, await_condition, own_trainer
+from jobs import ROOT, Job, await_condition, own_trainer
 
 full = pytest.mark.full
 # Restore runs only under compressed-tensors, so its failure is among the quantized jobs.
@@ -59,6 +59,24 @@ def test_a_state_dict_kept_across_an_offload_is_never_published_as_new(tmp_path)
     job = Job(tmp_path, own_trainer(tmp_path, loop)).finish(1)
     assert "model.embed_tokens.weight is an old view" in job.stderr
     assert job.events("step") == []
+
+
+@pytest.mark.parametrize("file", ["quickstart.yaml", pytest.param("quickstart-int4.yaml", marks=full)])
+def test_a_model_that_computes_more_than_it_publishes_fails_the_probe(tmp_path, file):
+    trainer = own_trainer(
+        tmp_path,
+        """
+        job.attach(model)
+        job.publish()
+        for batch in job:
+            if batch.step == 2:
+                model.model.norm.register_forward_hook(lambda _, __, hidden: hidden + hidden.flip(-1) / 4)
+            job.publish()
+        """,
+    )
+    job = Job(tmp_path, "trainer={}", trainer, file=ROOT / "configs" / file).finish(1)
+    assert "does not compute what its state_dict" in job.stderr
+    assert "failed in phase verify of version 2: probe:" in job.stderr.splitlines()[-1]
 
 
 def test_replicas_that_differ_never_serve(tmp_path):

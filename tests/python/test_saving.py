@@ -13,12 +13,12 @@ from transformers import AutoModelForCausalLM
 from transformers.quantizers import quantizer_finegrained_fp8
 
 import baton
-from baton._model.gathering import Gathering
 from baton._model.logprobs import candidate_logprobs
 from baton._model.manifest import build_manifest
-from baton._model.probe import ServedModel
-from baton._model.schemes import apply_schemes
 from baton._model.skeleton import build_skeleton
+from baton._published.gathering import Gathering
+from baton._published.probe import ServedModel
+from baton._quantization.schemes import apply_schemes
 from baton._saving import FinalModel, save_model
 
 QUICKSTART = ROOT / "configs/quickstart/model"

@@ -11,9 +11,9 @@ from torch import nn
 
 from baton._messages import Fp8Scheme, IntScheme
 from baton._model.manifest import build_manifest
-from baton._model.schemes import apply_schemes
-from baton._model.selection import SchemeError
 from baton._model.skeleton import build_skeleton
+from baton._quantization.schemes import apply_schemes
+from baton._quantization.selection import SchemeError
 
 INT4 = IntScheme(4, 32, True)
 Q_PROJ = "model.layers.0.self_attn.q_proj"
@@ -161,6 +161,7 @@ def test_names_of_the_multimodal_checkpoint_match_the_language_model(schemes_of)
         (with_group(input_activations={"num_bits": 8}), "group_0.input_activations is"),
         (with_group(output_activations={}), "group_0.output_activations is"),
         (int_config() | {"kv_cache_scheme": {"num_bits": 8}}, "kv_cache_scheme is"),
+        (int_config() | {"sparsity_config": {"format": "sparse-bitmask"}}, "sparsity_config.format is"),
         (int_config() | {"transform_config": {"config_groups": {}}}, "transform_config is"),
         (int_config() | {"config_groups": {"W8A8": ["Linear"]}}, 'config_groups.W8A8 is "W8A8"'),
         (int_config(num_bits=3), "num_bits is 3, and Baton supports only 4 or 8"),

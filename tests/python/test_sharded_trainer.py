@@ -22,13 +22,13 @@ from trainer_ranks import RANKS, run_cases
 from baton import _messages as wire
 from baton import load_model
 from baton._channel import Request
+from baton._checkpoint import weights_writer
+from baton._checkpoint.reader import Checkpoint
 from baton._fsdp import reshard
 from baton._grpo.sharding import load_sharded
-from baton._model import weights_writer
-from baton._model.checkpoint import Checkpoint
-from baton._model.parts import local_values
-from baton._model.probe import ServedModel
 from baton._offload import Offloader
+from baton._published.parts import local_values
+from baton._published.probe import ServedModel
 from baton._publisher import Publisher
 
 # Over four ranks, six experts lie as 2, 2, 2 and 0, and 18 tokens as 5, 5, 5 and 3.
@@ -64,6 +64,17 @@ def own_fsdp_model(folder):
 def loss_of(model):
     tokens = torch.arange(12)[None] * (dist.get_rank() + 2) % 18
     return model(tokens, labels=tokens).loss
+
+
+def on_ranks_replicas_are_compared_where_other_tensors_have_none(_):
+    square, values = init_device_mesh("cpu", (2, 2)), torch.ones(4, 4)
+    dense = distribute_tensor(values, square, [Replicate(), Shard(0)])
+    dense.to_local().add_(dist.get_rank() == 3)
+    experts = distribute_tensor(values, square, [Shard(0), Shard(1)])
+    ours = publishing({"dense": dense, "experts": experts})[0].fingerprints()[0]
+    first, second, third, fourth = from_all_ranks(torch.tensor([ours.tensors >> 1, ours.values >> 1]))
+    assert torch.equal(first, third)
+    assert (second == fourth).tolist() == [True, False]
 
 
 def on_ranks_each_placement_is_offered_and_filled_as_its_box(_):

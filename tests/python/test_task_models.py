@@ -152,6 +152,7 @@ def test_a_damaged_quantized_checkpoint_fails_the_check(inputs):
 def test_with_a_train_path_only_that_folder_needs_weights(inputs, tmp_path):
     trained = Inputs(tmp_path / "trained")
     trained.save_weights()
+    trained.edit(use_cache=False, attention_dropout=0.1, pad_token_id=3, tuned_by="some tool")
     inputs.edit(baton_random_init=False, quantization_config=fp8_config())
     index = {"weight_map": {f"{Q_PROJ}_scale_inv": "not-downloaded.safetensors"}}
     (inputs.model / "model.safetensors.index.json").write_text(json.dumps(index))
@@ -170,6 +171,9 @@ def test_with_a_train_path_only_that_folder_needs_weights(inputs, tmp_path):
         ({"num_hidden_layers": 3}, "layers.2.self_attn.q_proj.weight is [128, 128] in"),
         ({"tie_word_embeddings": True}, "lm_head.weight is tied to model.embed_tokens.weight in"),
         ({"num_experts_per_tok": 1}, "num_experts_per_tok is 1 in"),
+        ({"hidden_act": "gelu"}, "hidden_act is gelu in"),
+        ({"rms_norm_eps": 0.1}, "rms_norm_eps is 0.1 in"),
+        ({"rope_parameters": {"rope_type": "default", "rope_theta": 7.0}}, "rope_parameters is"),
     ],
 )
 def test_the_train_path_must_be_the_same_model(inputs, tmp_path, change, cause):

@@ -21,11 +21,11 @@ from baton import _messages as wire
 from baton._channel import Channel
 from baton._model.logprobs import candidate_logprobs
 from baton._model.manifest import build_manifest
-from baton._model.probe import ServedModel
-from baton._model.schemes import apply_schemes
 from baton._model.skeleton import build_skeleton
 from baton._native import WorkerMemory
+from baton._published.probe import ServedModel
 from baton._publisher import LocalPart, Publisher
+from baton._quantization.schemes import apply_schemes
 from baton._wire import Envelope, decode, encode
 
 SHARDED = {"sizes": parallel(ranks=2, tp=2), "sharded_trainer": True}

@@ -17,8 +17,8 @@ from baton._messages import (
     Shard,
     StoredArray,
 )
-from baton._model.quantize import dequantize
 from baton._model.skeleton import bind_weights
+from baton._quantization.quantize import dequantize
 
 _BLOCK_BYTES = 128
 

@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from baton._model.parts import local_values
+from baton._published.parts import local_values
 
 _CHUNK_ELEMENTS = 16 << 20
 

@@ -12,12 +12,12 @@ from torch.distributed.tensor import DTensor
 from torch.utils._pytree import tree_leaves
 from transformers import PreTrainedModel
 
+from baton._checkpoint.reader import Checkpoint
 from baton._loading import find_model, load_model
 from baton._messages import ParameterSpec
-from baton._model.checkpoint import Checkpoint
 from baton._model.manifest import build_manifest
-from baton._model.parts import held_box
 from baton._model.skeleton import build_skeleton
+from baton._published.parts import held_box
 
 
 def load_sharded(path: str, seed: int, device: torch.device) -> PreTrainedModel:

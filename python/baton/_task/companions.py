@@ -1,12 +1,18 @@
 """Whether a job's other models, the trained one and the reference, fit the one that is served."""
 
+import dataclasses
+import re
+
 from transformers import PreTrainedTokenizerBase
 
 from baton._task.errors import bad_input
 from baton._task.model import ModelSource
 
-# They change what a model computes and none of its shapes.
-_COMPUTING_FIELDS = ("model_type", "num_attention_heads", "num_experts_per_tok", "rope_parameters")
+# Two checkpoints of one model differ in these, and compute the same in evaluation mode.
+_HARMLESS_FIELD = re.compile(
+    r"_.*|architectures|dtype|initializer_range|max_position_embeddings"
+    r"|num_nextn_predict_layers|output_.*|use_cache|.*(dropout|_pdrop|_loss_.*|_token_id|_version)"
+)
 
 
 def check_vocabulary(other: ModelSource, model: ModelSource, tokenizer: PreTrainedTokenizerBase) -> None:
@@ -39,4 +45,9 @@ def _traits(model: ModelSource) -> dict[str, object]:
     traits: dict[str, object] = {}
     for spec in model.manifest.parameters:
         traits |= {spec.name: spec.shape} | dict.fromkeys(spec.aliases, f"tied to {spec.name}")
-    return traits | {field: getattr(model.text_config, field, None) for field in _COMPUTING_FIELDS}
+    # A field that the config's class does not declare is some tool's own note.
+    known = {"model_type", *(field.name for field in dataclasses.fields(model.text_config))}
+    settings = model.text_config.to_dict().items()
+    return traits | {
+        key: value for key, value in settings if key in known and not _HARMLESS_FIELD.fullmatch(key)
+    }

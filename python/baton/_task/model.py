@@ -14,9 +14,9 @@ from baton._model.architecture import apply_moe_layer_freq, kv_values_per_token
 from baton._model.config import read_config, read_quantization_config
 from baton._model.files import ModelError, stored_names
 from baton._model.manifest import build_manifest
-from baton._model.schemes import apply_schemes
-from baton._model.selection import SchemeError
 from baton._model.skeleton import build_skeleton
+from baton._quantization.schemes import apply_schemes
+from baton._quantization.selection import SchemeError
 from baton._task.errors import bad_input
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")

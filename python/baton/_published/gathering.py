@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from baton._messages import Manifest, ParameterSpec
-from baton._model.assemble import Sources, find_sources
-from baton._model.parts import gather
+from baton._published.assemble import Sources, find_sources
+from baton._published.parts import gather
 
 _MESSAGE_BYTES = 2048
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from baton._messages import Floats, Logprobs, Manifest
-from baton._model.gathering import Gathering
 from baton._model.logprobs import candidate_logprobs
-from baton._model.served import model_dtype, round_to_scheme_, served_dtype
 from baton._model.skeleton import bind_weights, build_skeleton
+from baton._published.gathering import Gathering
+from baton._quantization.served import model_dtype, round_to_scheme_, served_dtype
 
 
 class ServedModel:

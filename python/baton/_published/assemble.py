@@ -53,6 +53,10 @@ def find_sources(manifest: Manifest, tensors: Mapping[str, Tensor]) -> Sources |
     return sources if all(sources) else None
 
 
+def first_lacking(manifest: Manifest, tensors: Mapping[str, Tensor]) -> str | None:
+    return next((spec.name for spec in manifest.parameters if not _find_tiles(spec, tensors)), None)
+
+
 def _find_tiles(spec: ParameterSpec, tensors: Mapping[str, Tensor]) -> list[Tensor]:
     for name in (spec.name, *spec.aliases):
         if name in tensors and list(tensors[name].shape) == spec.shape:

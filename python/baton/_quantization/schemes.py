@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from transformers import PreTrainedModel
 
 from baton._messages import IntScheme, Manifest, ParameterSpec, Scheme
-from baton._model.fp8_config import fp8_selector
-from baton._model.int_config import int_selector
-from baton._model.selection import Module, SchemeError, Selector, spellings
+from baton._quantization.fp8_config import fp8_selector
+from baton._quantization.int_config import int_selector
+from baton._quantization.selection import Module, SchemeError, Selector, spellings
 
 _METHODS = {"compressedtensors": "compressed-tensors", "fp8": "fp8"}
 _LINEAR = frozenset({"Linear", "Module"})

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from baton._messages import IntScheme
-from baton._model.selection import Module, SchemeError, Selector, compile_pattern, parse, require
+from baton._quantization.selection import Module, SchemeError, Selector, compile_pattern, parse, require
 
 _FORMAT = "pack-quantized"
 _PRESETS = {
@@ -82,8 +82,9 @@ class _Entries:
 def int_selector(given: Mapping[str, Any], *, serving: bool) -> Selector:
     config = parse(_Config, given, "quantization_config", allow_unknown=not serving)
     require("format", config.format or _FORMAT, _FORMAT, "mixed-precision")
-    for key in ("sparsity_config", "moe_sparsity_config", "transform_config"):
-        require(key, getattr(config, key) or None, None)
+    require("transform_config", config.transform_config or None, None)
+    for key in ("sparsity_config", "moe_sparsity_config"):
+        require(f"{key}.format", (getattr(config, key) or {"format": "dense"}).get("format"), "dense")
     if serving:
         require("kv_cache_scheme", config.kv_cache_scheme, None)
     # As in the library, a target that two groups list belongs to the later one.

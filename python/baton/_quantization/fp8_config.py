@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from baton._messages import Fp8Scheme
-from baton._model.selection import Module, Selector, compile_pattern, parse, require
+from baton._quantization.selection import Module, Selector, compile_pattern, parse, require
 
 # Linear layers that choose experts or weigh heads. Published FP8 checkpoints leave them alone, listed or not.
 _GATES = {"gate", "router", "shared_expert_gate", "weights_proj", "in_proj_a", "in_proj_b", "in_proj_ba"}

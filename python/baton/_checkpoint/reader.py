@@ -9,13 +9,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from baton._checkpoint.stored import Fp8, Packed, Plain, Stored
 from baton._messages import IntScheme, Manifest, ParameterSpec, TensorSpec
 from baton._model.config import read_quantization_config
 from baton._model.files import ModelError, TensorFiles
-from baton._model.fp8_config import fp8_scheme
-from baton._model.int_config import int_selector
-from baton._model.selection import Module, SchemeError, Selector, spellings
-from baton._model.stored import Fp8, Packed, Plain, Stored
+from baton._quantization.fp8_config import fp8_scheme
+from baton._quantization.int_config import int_selector
+from baton._quantization.selection import Module, SchemeError, Selector, spellings
 
 _PLAIN_DTYPES = {"BF16", "F16", "F32", "F64", "I64", "BOOL"}
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from baton._messages import Manifest, ParameterSpec, Scheme
-from baton._model.quantize import dequantize, quantize
+from baton._quantization.quantize import dequantize, quantize
 
 
 def served_dtype(spec: ParameterSpec) -> torch.dtype:

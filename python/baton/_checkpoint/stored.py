@@ -8,7 +8,7 @@ from torch import Tensor
 
 from baton._messages import Fp8Scheme, IntScheme
 from baton._model.files import ModelError, TensorFiles
-from baton._model.quantize import WORD_BITS, dequantize
+from baton._quantization.quantize import WORD_BITS, dequantize
 
 _FLOATS = ("BF16", "F16", "F32")
 

@@ -1,0 +1,1 @@
+"""Which tensors a quantization_config quantizes, and their form once it has."""
