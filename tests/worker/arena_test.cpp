@@ -21,7 +21,8 @@ class ArenaTest : public testing::TestWithParam<Case> {
     if (const auto absence = absence_of(GetParam().device)) {
       GTEST_SKIP() << *absence;
     }
-    rank.emplace(manifest, weights::Parallel{}, 0, GetParam().device, GetParam().layout);
+    rank.emplace(manifest, weights::Parallel{}, 0, GetParam().device, GetParam().layout,
+                 [] { return make_kernels(GetParam().device, 2); });
     arena = &rank->arena;
   }
 

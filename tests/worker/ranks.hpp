@@ -17,6 +17,8 @@ using Floats = std::vector<float>;
 
 inline constexpr std::uint64_t kBucket = 4096;
 
+using MakeKernels = std::function<std::unique_ptr<kernels::Kernels>()>;
+
 /// Why the device cannot be used; nothing if it can.
 inline std::optional<std::string> absence_of(const std::string& device) {
   try {
@@ -83,13 +85,13 @@ struct Trainer {
 
 struct Rank {
   Rank(const weights::Manifest& manifest, const weights::Parallel& parallel, int rank,
-       const std::string& device, kernels::Layout layout = kernels::Layout::canonical)
+       const std::string& device, kernels::Layout layout, const MakeKernels& make)
       : shard(manifest, parallel, rank),
         destinations(shard, kBucket),
-        kernels(make_kernels(device, 2)),
+        kernels(make()),
         arena(shard, destinations, layout, *kernels, device, kBucket),
         staging(device, kBucket, true, false),
-        intake(shard, destinations, arena, staging, make_kernels(device, 2), device, true) {
+        intake(shard, destinations, arena, staging, make(), device, true) {
     staging.region->allocate();
     arena.wake();
   }

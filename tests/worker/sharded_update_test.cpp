@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tests/kernels/host_device.hpp"
 #include "tests/worker/ranks.hpp"
 
 namespace baton::worker {
@@ -95,10 +96,17 @@ Bytes expected_contents(const Shard& shard, const Trainer& trainer) {
   return all;
 }
 
-class ShardedUpdate : public testing::TestWithParam<std::string> {
+struct Backend {
+  std::string device;
+  MakeKernels make = [device = device] { return make_kernels(device, 2); };
+};
+
+std::ostream& operator<<(std::ostream& stream, const Backend& backend) { return stream << backend.device; }
+
+class ShardedUpdate : public testing::TestWithParam<Backend> {
  protected:
   void SetUp() override {
-    if (const auto absence = absence_of(GetParam())) {
+    if (const auto absence = absence_of(GetParam().device)) {
       GTEST_SKIP() << *absence;
     }
   }
@@ -108,7 +116,8 @@ class ShardedUpdate : public testing::TestWithParam<std::string> {
     ranks.clear();
     manifest = decoder_manifest(model);
     for (int rank = 0; rank < parallel.ranks; ++rank) {
-      ranks.push_back(std::make_unique<Rank>(manifest, parallel, rank, GetParam(), layout));
+      ranks.push_back(
+          std::make_unique<Rank>(manifest, parallel, rank, GetParam().device, layout, GetParam().make));
     }
   }
 
@@ -244,8 +253,13 @@ TEST_P(ShardedUpdate, ANaNIsNamedWithItsPlaceInTheWholeTensor) {
                                        "has a NaN at row 100, column 99"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, ShardedUpdate, testing::Values("cpu"));
-INSTANTIATE_TEST_SUITE_P(Cuda, ShardedUpdate, testing::Values("cuda:0"));
+INSTANTIATE_TEST_SUITE_P(Cpu, ShardedUpdate, testing::Values(Backend{"cpu"}));
+INSTANTIATE_TEST_SUITE_P(GridOnHost, ShardedUpdate,
+                         testing::Values(Backend{
+                             "cpu", [] {
+                               return std::make_unique<kernels::cuda::GridKernels<kernels::HostDevice>>();
+                             }}));
+INSTANTIATE_TEST_SUITE_P(Cuda, ShardedUpdate, testing::Values(Backend{"cuda:0"}));
 
 }  // namespace
 }  // namespace baton::worker
