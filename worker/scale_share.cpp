@@ -16,7 +16,8 @@ ScaleShare::ScaleShare(process::Background& background, const weights::Destinati
       kernels_(kernels) {}
 
 void ScaleShare::settle(Version version, const Failure& failure) {
-  version_ = failure ? std::nullopt : std::optional(version);
+  version_ = version;
+  failure_ = failure;
   for (const auto& [wanted, on_ready] : std::exchange(waiting_, {})) {
     on_ready(wanted == version ? failure : fmt::format("it has copied version {}, not {}", version, wanted));
   }
@@ -24,14 +25,14 @@ void ScaleShare::settle(Version version, const Failure& failure) {
 
 void ScaleShare::await(Version version, OnReady on_ready) {
   if (version_ == version) {
-    on_ready(std::nullopt);
+    on_ready(failure_);
   } else {
     waiting_.emplace_back(version, std::move(on_ready));
   }
 }
 
 void ScaleShare::fill(const Fill& fill, OnReply answer) {
-  if (version_ != fill.version) {
+  if (version_ != fill.version || failure_) {
     answer(Error{ErrorCode::refused, fmt::format("it no longer has the scales of version {}", fill.version)});
     return;
   }

@@ -21,7 +21,8 @@ class ScaleShare {
   ScaleShare(process::Background& background, const weights::Destinations& destinations, Arena& arena,
              Staging& staging, kernels::Kernels& kernels);
 
-  /// The arena is about to change, or to sleep.
+  /// The arena is about to change, or to sleep. Every rank pauses before any copies, so no rank is given the
+  /// outcome of an earlier attempt.
   void withdraw() { version_.reset(); }
   /// This rank's own part of a copy has ended.
   void settle(protocol::Version version, const process::Background::Failure& failure);
@@ -37,7 +38,9 @@ class ScaleShare {
   Arena& arena_;
   Staging& staging_;
   kernels::Kernels& kernels_;
+  /// Of the copy that ended last, and why it failed if it did.
   std::optional<protocol::Version> version_;
+  process::Background::Failure failure_;
   std::vector<std::pair<protocol::Version, OnReady>> waiting_;
 };
 

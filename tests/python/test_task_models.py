@@ -168,7 +168,7 @@ def test_with_a_train_path_only_that_folder_needs_weights(inputs, tmp_path):
     ("change", "cause"),
     [
         ({"moe_intermediate_size": 64}, "gate_up_proj is [8, 128, 128] in"),
-        ({"num_hidden_layers": 3}, "layers.2.self_attn.q_proj.weight is [128, 128] in"),
+        ({"num_hidden_layers": 3}, "num_hidden_layers is 3 in"),
         ({"tie_word_embeddings": True}, "lm_head.weight is tied to model.embed_tokens.weight in"),
         ({"num_experts_per_tok": 1}, "num_experts_per_tok is 1 in"),
         ({"hidden_act": "gelu"}, "hidden_act is gelu in"),

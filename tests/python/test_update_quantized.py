@@ -18,6 +18,7 @@ FAULTS = [
     fault("finalize", 205, "drop", worker=1),
     fault("copy", 305, "delay", 0.2, worker=1),
     fault("copy", 405, "fail", worker=1),
+    fault("copy", 505, "delay", 1, worker=1),
 ]
 
 
@@ -100,8 +101,10 @@ def test_a_rank_that_passed_does_not_open_while_its_sibling_missed_finalize(rig)
     rig.assert_gate_is_shut("engine rank 1")
 
 
-@pytest.mark.parametrize(("value", "word"), [("nan", "a NaN"), ("-inf", "an infinity")])
-def test_a_value_that_cannot_be_quantized_is_named_and_nothing_is_served(rig, value, word):
+@pytest.mark.parametrize(("value", "word", "version"), [("nan", "a NaN", 1), ("-inf", "an infinity", 505)])
+def test_a_value_that_cannot_be_quantized_is_named_and_nothing_is_served(rig, value, word, version):
+    """In the second case the other rank asks for scales only after the failure."""
+    rig.version = version - 1
     tensors = {name: tensor.clone() for name, tensor in rig.model.state_dict().items()}
     tensors[f"{EXPERTS}.gate_up_proj"][2, 128 + 70, 99] = float(value)
     complaint = f"{EXPERTS}.2.up_proj.weight cannot be quantized: it has {word} at row 70, column 99"
