@@ -45,9 +45,12 @@ std::optional<Rule> rule_for(const Parameter& parameter, std::string_view name,
   const std::string_view module = name.substr(0, name.rfind('.'));
   const auto* found =
       std::ranges::find_if(kRules, [&](const Rule& rule) { return module.ends_with(rule.module); });
+  if (found == kRules.end()) {
+    return std::nullopt;
+  }
   // The bias of a layer that is cut by its inputs is added once, after the sum.
-  if (found == kRules.end() ||
-      !(name.ends_with(".weight") || (name.ends_with(".bias") && found->axis == Axis::rows))) {
+  const bool is_cut_bias = name.ends_with(".bias") && found->axis == Axis::rows;
+  if (!name.ends_with(".weight") && !is_cut_bias) {
     return std::nullopt;
   }
   Rule rule = *found;

@@ -28,6 +28,7 @@ class ManifestText {
       const std::string name = fmt::format("{}.{}", owner, role);
       const Shape shape{experts, each[0] * halves.size(), each[1]};
       std::vector<std::string> tensors;
+      tensors.reserve(experts * halves.size());
       for (std::uint64_t index = 0; index < experts * halves.size(); ++index) {
         tensors.push_back(tensor(
             fmt::format("{}.{}.{}.weight", owner, index / halves.size(), halves[index % halves.size()]),

@@ -28,6 +28,7 @@ class PlanTest : public testing::Test {
 
   std::vector<kernels::Digest> faithful_read_back() const {
     std::vector<kernels::Digest> digests;
+    digests.reserve(destinations.targets.size());
     for (const Target& target : destinations.targets) {
       digests.push_back(target.elements);
     }
