@@ -14,15 +14,15 @@ struct GroupSize {
   int Parallel::* size;
 };
 
-constexpr std::array<GroupSize, 5> kGroups{{{"tp", &Parallel::tp},
-                                            {"mlp_tp", &Parallel::mlp_tp},
-                                            {"o_proj_tp", &Parallel::o_proj_tp},
-                                            {"lm_head_tp", &Parallel::lm_head_tp},
-                                            {"embedding_tp", &Parallel::embedding_tp}}};
+constexpr std::array<GroupSize, kGroups.size()> kSizes{{{"tp", &Parallel::tp},
+                                                        {"mlp_tp", &Parallel::mlp_tp},
+                                                        {"o_proj_tp", &Parallel::o_proj_tp},
+                                                        {"lm_head_tp", &Parallel::lm_head_tp},
+                                                        {"embedding_tp", &Parallel::embedding_tp}}};
 
 }  // namespace
 
-std::string_view name_of(Group group) { return kGroups.at(static_cast<std::size_t>(group)).name; }
+std::string_view name_of(Group group) { return kSizes.at(static_cast<std::size_t>(group)).name; }
 
 Parallel Parallel::parse(std::string_view json) {
   const boost::json::value sizes = boost::json::parse(json);
@@ -36,13 +36,13 @@ Parallel Parallel::parse(std::string_view json) {
     return size;
   };
   parallel.ep = divisor("ep");
-  for (const GroupSize& group : kGroups) {
+  for (const GroupSize& group : kSizes) {
     parallel.*group.size = divisor(group.name);
   }
   return parallel;
 }
 
-int Parallel::size_of(Group group) const { return this->*kGroups.at(static_cast<std::size_t>(group)).size; }
+int Parallel::size_of(Group group) const { return this->*kSizes.at(static_cast<std::size_t>(group)).size; }
 
 std::vector<std::uint64_t> Parallel::experts_of(int rank, std::uint64_t experts) const {
   const auto shares = static_cast<std::uint64_t>(ep);

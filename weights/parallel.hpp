@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -10,6 +11,9 @@ namespace baton::weights {
 
 /// Each of these has a size of its own, under its name in engine.parallel.
 enum class Group : std::uint8_t { tp, mlp_tp, o_proj_tp, lm_head_tp, embedding_tp };
+
+inline constexpr std::array kGroups{Group::tp, Group::mlp_tp, Group::o_proj_tp, Group::lm_head_tp,
+                                    Group::embedding_tp};
 
 std::string_view name_of(Group group);
 

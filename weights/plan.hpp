@@ -50,6 +50,9 @@ struct Plan {
 
 inline constexpr std::uint64_t kPieceAlignment = 64;
 
+/// With two slots, one bucket is filled while the one before is read.
+inline constexpr std::uint64_t kSlots = 2;
+
 /// Takes each element from the first offer that has it. `bucket_bytes` is a positive multiple of
 /// kPieceAlignment, and a tensor of any size fits, in several pieces.
 Plan make_plan(const Destinations& destinations, std::span<const Offer> offers, std::uint64_t bucket_bytes);

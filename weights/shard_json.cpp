@@ -12,8 +12,7 @@ json::value describe(const Parallel& parallel) {
   json::object sizes{{"ranks", parallel.ranks},
                      {"ep", parallel.ep},
                      {"expert_placement", parallel.round_robin ? "round_robin" : "linear"}};
-  for (const Group group :
-       {Group::tp, Group::mlp_tp, Group::o_proj_tp, Group::lm_head_tp, Group::embedding_tp}) {
+  for (const Group group : kGroups) {
     sizes[name_of(group)] = parallel.size_of(group);
   }
   return sizes;

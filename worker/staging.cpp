@@ -5,8 +5,6 @@
 #include <bit>
 #include <limits>
 
-#include "weights/plan.hpp"
-
 namespace baton::worker {
 namespace {
 

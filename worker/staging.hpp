@@ -7,11 +7,11 @@
 
 #include "memory/region.hpp"
 #include "protocol/messages.hpp"
+#include "weights/plan.hpp"
 
 namespace baton::worker {
 
-/// With two slots, one bucket is filled while the one before is read.
-inline constexpr std::uint64_t kSlots = 2;
+using weights::kSlots;
 
 /// The one buffer through which buckets pass on a device. The slots of its own engine come first, and
 /// those for other workers last.

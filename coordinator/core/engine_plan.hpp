@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <string>
 #include <vector>
@@ -12,9 +11,6 @@ namespace baton::core {
 
 /// The trainer keeps, and publishes, FP32 weights. For a user's trainer that is a guess.
 inline constexpr std::uint64_t kMasterBytes = 4;
-
-inline constexpr std::array kGroups{weights::Group::tp, weights::Group::mlp_tp, weights::Group::o_proj_tp,
-                                    weights::Group::lm_head_tp, weights::Group::embedding_tp};
 
 struct RankPlan {
   std::uint64_t bytes;

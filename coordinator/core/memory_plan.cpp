@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
+#include "weights/plan.hpp"
+
 namespace baton::core {
 namespace {
 
 using enum Holding;
 using weights::ceil_div;
+using weights::kSlots;
 
 /// Two CPU buckets stay in the last-level cache. A GPU bucket outweighs the handover between processes.
 constexpr std::uint64_t kCpuBucket = std::uint64_t{4} << 20U;
 constexpr std::uint64_t kGpuBucket = std::uint64_t{1} << 30U;
-/// One is filled while the other is read.
-constexpr std::uint64_t kSlots = 2;
 
 std::uint64_t buckets_on(const Placement& placement, int device) {
   return (placement.has_engine(device) ? kSlots : 0) + (placement.feeds_others(device) ? kSlots : 0);

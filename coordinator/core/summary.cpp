@@ -12,7 +12,7 @@ std::string describe_engines(const Plan& plan) {
   if (parallel.ep > 1) {
     text += fmt::format(", ep {} ({})", parallel.ep, parallel.round_robin ? "round_robin" : "linear");
   }
-  for (const weights::Group group : kGroups) {
+  for (const weights::Group group : weights::kGroups) {
     if (parallel.size_of(group) > 1 || parallel.tp > 1) {
       text += fmt::format(", {} {}", name_of(group), parallel.size_of(group));
     }

@@ -5,14 +5,13 @@ from typing import Any
 
 import huggingface_hub
 import torch
-from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedConfig, PreTrainedModel
-from transformers.utils import GENERATION_CONFIG_NAME
+from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
 from baton._checkpoint.reader import Checkpoint
 from baton._model.config import read_config
 from baton._model.files import INDEX, WEIGHTS, ModelError, weight_files
 from baton._model.manifest import build_manifest
-from baton._model.skeleton import bind_weights, build_skeleton
+from baton._model.skeleton import bind_weights, build_described
 
 RANDOM_INIT_MARK = "baton_random_init"
 
@@ -82,7 +81,7 @@ def _download(hub_id: str, patterns: list[str]) -> Path:
 
 
 def _read(checkpoint: Checkpoint, folder: Path, dtype: torch.dtype) -> PreTrainedModel:
-    model = build_skeleton(str(folder), dtype)
+    model = build_described(str(folder), dtype)
     manifest = build_manifest(model)
     checkpoint.check(manifest)
     weights = [checkpoint.read(spec, getattr(torch, spec.dtype)) for spec in manifest.parameters]
@@ -90,8 +89,6 @@ def _read(checkpoint: Checkpoint, folder: Path, dtype: torch.dtype) -> PreTraine
     bind_weights(model, manifest, weights)
     for name in trainable:
         model.get_parameter(name).requires_grad_()
-    if (folder / GENERATION_CONFIG_NAME).is_file():
-        model.generation_config = GenerationConfig.from_pretrained(folder)
     return model
 
 

@@ -24,8 +24,6 @@ from baton._messages import (
 )
 from baton._published.parts import LocalPart, local_part
 
-__all__ = ["LocalPart", "Publisher"]
-
 
 class Publisher:
     """Serves requests for the tensors that `hold` was last given. They may come in any order."""

@@ -17,7 +17,8 @@ from baton._checkpoint.saved_config import explicit_config, misread_by_transform
 from baton._checkpoint.weights_writer import WeightsWriter
 from baton._loading import RANDOM_INIT_MARK
 from baton._messages import Manifest, ParameterSpec
-from baton._published.assemble import Sources, assemble_model, build_described, compute_dtype, widest_dtype
+from baton._model.skeleton import build_described
+from baton._published.assemble import Sources, assemble_model, compute_dtype, widest_dtype
 from baton._published.gathering import Gathering
 from baton._quantization.served import checkpoint_arrays, model_dtype, named_tiles, served_dtype
 

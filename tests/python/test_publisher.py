@@ -6,7 +6,8 @@ import torch
 
 from baton import _messages as wire
 from baton._channel import Request, RequestError
-from baton._publisher import LocalPart, Publisher
+from baton._published.parts import LocalPart
+from baton._publisher import Publisher
 
 WHOLE = torch.arange(24.0).view(6, 4)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from quantization_configs import int_config
+from quantized_checkpoints import int_config
 from tiny_models import save_tiny_model
 from worker_rig import SHARDINGS, TAGS, WorkerRig
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from engine_shards import parallel
-from quantization_configs import fp8_config, int_config
+from quantized_checkpoints import fp8_config, int_config
 from tiny_models import save_tiny_model
 from worker_rig import PROBE, TAGS, UpdateWeights, WorkerRig, fault
 

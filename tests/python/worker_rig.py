@@ -23,8 +23,9 @@ from baton._model.logprobs import candidate_logprobs
 from baton._model.manifest import build_manifest
 from baton._model.skeleton import build_skeleton
 from baton._native import WorkerMemory
+from baton._published.parts import LocalPart
 from baton._published.probe import ServedModel
-from baton._publisher import LocalPart, Publisher
+from baton._publisher import Publisher
 from baton._quantization.schemes import apply_schemes
 from baton._wire import Envelope, decode, encode
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
 from transformers.core_model_loading import build_glob_alternation
 from transformers.initialization import meta_device_safe_creation_ops
+from transformers.utils import GENERATION_CONFIG_NAME
 
 from baton._messages import Manifest
 from baton._model.config import read_config
@@ -24,6 +25,14 @@ def build_skeleton(folder: str, dtype: torch.dtype) -> PreTrainedModel:
         _keep_sensitive_tensors_wide(model, dtype)
         _compute_buffers(model)
     model.eval()
+    return model
+
+
+def build_described(folder: str, dtype: torch.dtype) -> PreTrainedModel:
+    """A skeleton that also has the folder's generation settings."""
+    model = build_skeleton(folder, dtype)
+    if (Path(folder) / GENERATION_CONFIG_NAME).exists():
+        model.generation_config = GenerationConfig.from_pretrained(folder)
     return model
 
 

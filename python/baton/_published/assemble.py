@@ -5,15 +5,13 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from itertools import pairwise
 from math import prod
-from pathlib import Path
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, PreTrainedModel
-from transformers.utils import GENERATION_CONFIG_NAME
+from transformers import PreTrainedModel
 
 from baton._messages import Manifest, ParameterSpec
-from baton._model.skeleton import bind_weights, build_skeleton
+from baton._model.skeleton import bind_weights, build_described
 
 Sources = list[list[Tensor]]
 """For each parameter of a manifest, the trainer's tensors that tile it."""
@@ -36,14 +34,6 @@ def assemble_model(folder: str, manifest: Manifest, tensors: Mapping[str, Tensor
         for spec, weight in zip(manifest.parameters, weights, strict=True)
     ]
     bind_weights(model, manifest, runnable)
-    return model
-
-
-def build_described(folder: str, dtype: torch.dtype) -> PreTrainedModel:
-    """A skeleton that also has the folder's generation settings."""
-    model = build_skeleton(folder, dtype)
-    if (Path(folder) / GENERATION_CONFIG_NAME).exists():
-        model.generation_config = GenerationConfig.from_pretrained(folder)
     return model
 
 
