@@ -53,8 +53,7 @@ class Recorder {
                models_.size() > 1 ? ", and quantized in " + models_.back().string() : "");
   }
 
-  void operator()(const core::LaunchWorker& /*launch*/) {}
-  void operator()(const core::Send& /*send*/) {}
+  void operator()(const auto& /*record*/) {}
 
  private:
   RunFolder folder_;
@@ -83,7 +82,7 @@ void run(const job::LoadedJob& loaded) {
     fmt::print("{}\n", line);
   }
   std::fflush(stdout);
-  shell.run(setup, [&](const core::Effect& effect) { std::visit(recorder, effect); });
+  shell.run(setup, {}, {[&](const core::Record& record) { std::visit(recorder, record); }});
 }
 
 void plan(const job::LoadedJob& loaded, bool as_json) {

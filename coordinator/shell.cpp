@@ -84,7 +84,7 @@ Message Shell::ask_task(const job::LoadedJob& loaded, const Message& request) {
   return std::move(*answer);
 }
 
-void Shell::run(const core::Setup& setup, const Observer& observer) {
+void Shell::run(const core::Setup& setup, const core::History& /*history*/, const Observer& observer) {
   core::Core core(setup, kFirstRequest);
   bool ended = false;
   on_event_ = [&](core::Event event) {
@@ -93,9 +93,9 @@ void Shell::run(const core::Setup& setup, const Observer& observer) {
         hub_.send(send->peer, send->envelope);
       } else if (const auto* launch = std::get_if<core::LaunchWorker>(&effect)) {
         launch_worker(setup, launch->index);
-      } else {
-        ended = ended || std::holds_alternative<core::End>(effect);
-        observer(effect);
+      } else if (const auto* record = std::get_if<core::Record>(&effect)) {
+        ended = ended || std::holds_alternative<core::End>(*record);
+        observer.record(*record);
       }
     }
     loop_.set_alarm(core.next_tick(), [this] { on_event_(core::Tick{}); });

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "coordinator/core/core.hpp"
+#include "coordinator/core/snapshot.hpp"
 #include "coordinator/machine.hpp"
 #include "process/children.hpp"
 #include "protocol/hub.hpp"
@@ -14,8 +15,11 @@ namespace baton::coordinator {
 /// The sockets and processes of one job. It turns what they do into the core's events.
 class Shell {
  public:
-  /// Gets the effects that are records, and the end.
-  using Observer = std::function<void(const core::Effect&)>;
+  struct Observer {
+    std::function<void(const core::Record&)> record;
+    /// Called a few times a second while the job changes.
+    std::function<void(const core::Snapshot&)> snapshot;
+  };
 
   Shell();
   ~Shell();
@@ -27,7 +31,7 @@ class Shell {
   core::Plan plan(const job::LoadedJob& loaded);
 
   /// Returns when the core has ended the job.
-  void run(const core::Setup& setup, const Observer& observer);
+  void run(const core::Setup& setup, const core::History& history, const Observer& observer);
 
  private:
   /// Starts the task process, and returns its answer unless that is bad input.

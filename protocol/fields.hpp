@@ -8,7 +8,7 @@
 
 namespace baton::protocol {
 
-BOOST_DESCRIBE_STRUCT(Fault, (), (at, worker, version, action, seconds))
+BOOST_DESCRIBE_STRUCT(Fault, (), (at, worker, version, action, seconds, role))
 BOOST_DESCRIBE_STRUCT(Ok, (), ())
 BOOST_DESCRIBE_STRUCT(Error, (), (code, message, key))
 BOOST_DESCRIBE_STRUCT(Hello, (), (role, index))
@@ -19,9 +19,10 @@ BOOST_DESCRIBE_STRUCT(Samples, (), (samples))
 BOOST_DESCRIBE_STRUCT(Logprobs, (), (tokens, candidates))
 BOOST_DESCRIBE_STRUCT(LogprobValues, (), (values))
 BOOST_DESCRIBE_STRUCT(Prepare, (), (job))
+BOOST_DESCRIBE_STRUCT(Input, (), (key, digest))
 BOOST_DESCRIBE_STRUCT(Prepared, (),
                       (model_folder, manifest, quantization_config, rows, longest_prompt, stop_tokens,
-                       kv_bytes_per_token, probe, gpu_memory, train_folder))
+                       kv_bytes_per_token, probe, gpu_memory, train_folder, inputs))
 BOOST_DESCRIBE_STRUCT(Describe, (), (job))
 BOOST_DESCRIBE_STRUCT(Described, (), (manifest, quantization_config, kv_bytes_per_token, gpu_memory))
 BOOST_DESCRIBE_STRUCT(TakePrompts, (), (position, count))
@@ -35,6 +36,9 @@ BOOST_DESCRIBE_STRUCT(Start, (),
                        quantization_config, moe_layout, max_batch, asleep, bucket_bytes, timeout_s, digest,
                        probe, probe_tolerance, faults, engine, trainer, source, feeds, trainer_command,
                        trainer_directory, engine_rank, other_sources))
+BOOST_DESCRIBE_STRUCT(StopEngine, (), ())
+BOOST_DESCRIBE_STRUCT(StartEngine, (), (rendezvous, faults))
+BOOST_DESCRIBE_STRUCT(Strike, (), (role, blow))
 BOOST_DESCRIBE_STRUCT(LoadModel, (),
                       (model_folder, dtype, device, moe_layout, max_batch, manifest, offsets, memory_socket,
                        shard, rendezvous, startup_timeout_s, timeout_s))
@@ -51,16 +55,21 @@ BOOST_DESCRIBE_STRUCT(WorkerStatus, (), (gate_open, version, phase, asleep))
 BOOST_DESCRIBE_STRUCT(PhaseStarted, (), (version, phase))
 BOOST_DESCRIBE_STRUCT(PhaseEnded, (), (version, phase, status, seconds))
 BOOST_DESCRIBE_STRUCT(FaultFired, (), (fault))
-BOOST_DESCRIBE_STRUCT(ProcessExited, (), (role, clean, how))
+BOOST_DESCRIBE_STRUCT(ProcessExited, (), (role, clean, how, killed))
 BOOST_DESCRIBE_STRUCT(Welcome, (),
                       (job, ranks, device, version, model_folder, manifest, probe, rendezvous, served_folder,
-                       quantization_config))
+                       quantization_config, checkpoint))
 BOOST_DESCRIBE_STRUCT(NextBatch, (), ())
 BOOST_DESCRIBE_STRUCT(Group, (), (samples, rewards))
 BOOST_DESCRIBE_STRUCT(Batch, (), (step, groups, temperature, logprob_convention))
 BOOST_DESCRIBE_STRUCT(Finished, (), (output_folder))
 BOOST_DESCRIBE_STRUCT(Fingerprint, (), (tensors, values))
-BOOST_DESCRIBE_STRUCT(Publish, (), (version, metrics, fingerprints))
+BOOST_DESCRIBE_STRUCT(Publish, (), (version, metrics, fingerprints, saves_checkpoints, republishes))
+BOOST_DESCRIBE_STRUCT(SaveCheckpoint, (), (version, folder))
+BOOST_DESCRIBE_STRUCT(StoredFile, (), (name, bytes))
+BOOST_DESCRIBE_STRUCT(CheckpointSaved, (), (files))
+BOOST_DESCRIBE_STRUCT(Republish, (), (version))
+BOOST_DESCRIBE_STRUCT(GivingUp, (), (message, bad_input))
 BOOST_DESCRIBE_STRUCT(Leave, (), ())
 BOOST_DESCRIBE_STRUCT(OfferWeights, (), (version, memory_socket, known_revision))
 BOOST_DESCRIBE_STRUCT(Part, (), (offsets, shape))

@@ -79,6 +79,13 @@ struct LogprobValues {
 struct Prepare {
   Json job;
 };
+/// A digest of what a job key points to, by which a resume tells that it has changed.
+struct Input {
+  std::string key;
+  std::string digest;
+
+  bool operator==(const Input&) const = default;
+};
 struct Prepared {
   std::string model_folder;
   Json manifest;
@@ -91,6 +98,7 @@ struct Prepared {
   std::vector<std::uint64_t> gpu_memory;
   /// Of model.train_path.
   std::optional<std::string> train_folder;
+  std::optional<std::vector<Input>> inputs;
 };
 struct Describe {
   Json job;
@@ -162,6 +170,19 @@ struct Start {
   std::optional<EngineRank> engine_rank;
   /// The other workers with a trainer rank, which an engine asks for what its first source lacks.
   std::optional<std::vector<int>> other_sources;
+};
+/// Answered once the engine's process is gone and its memory is free, whatever it was doing.
+struct StopEngine {};
+/// After StopEngine. The new engine has both tags asleep.
+struct StartEngine {
+  /// A fresh one, for an engine of several ranks.
+  std::optional<std::string> rendezvous;
+  std::vector<Fault> faults;
+};
+/// A notice, for the worker's engine or trainer rank.
+struct Strike {
+  PeerRole role;
+  Blow blow;
 };
 struct LoadModel {
   std::string model_folder;
@@ -236,6 +257,8 @@ struct ProcessExited {
   PeerRole role;
   bool clean;
   std::string how;
+  /// By a signal.
+  bool killed;
 };
 
 // The trainer
@@ -252,6 +275,8 @@ struct Welcome {
   /// Of model.path, where model.train_path has taken its place in `model_folder`.
   std::optional<std::string> served_folder;
   std::optional<Json> quantization_config;
+  /// The folder to restore from, where `version` is not 0.
+  std::optional<std::string> checkpoint;
 };
 struct NextBatch {};
 struct Group {
@@ -277,6 +302,34 @@ struct Publish {
   Version version;
   Metrics metrics;
   std::optional<std::vector<Fingerprint>> fingerprints;
+  /// Whether the rank serves SaveCheckpoint, and Republish.
+  bool saves_checkpoints;
+  bool republishes;
+};
+struct SaveCheckpoint {
+  Version version;
+  std::string folder;
+};
+struct StoredFile {
+  /// Within the checkpoint's folder.
+  std::string name;
+  std::uint64_t bytes;
+
+  bool operator==(const StoredFile&) const = default;
+};
+/// The files that the rank has written and synced.
+struct CheckpointSaved {
+  std::vector<StoredFile> files;
+};
+/// Asks a rank to serve its last published version to the workers again.
+struct Republish {
+  Version version;
+};
+/// A notice from a rank that is about to exit with an error.
+struct GivingUp {
+  std::string message;
+  /// No restart would help, as with a damaged checkpoint.
+  bool bad_input;
 };
 struct Leave {};
 struct OfferWeights {
@@ -325,6 +378,7 @@ using Message =
                  Prompts, Score, Scores, Start, LoadModel, PauseGeneration, Flush, UpdateWeights, Updated,
                  ContinueGeneration, Sleep, WakeUp, Status, WorkerStatus, PhaseStarted, PhaseEnded,
                  FaultFired, ProcessExited, Welcome, NextBatch, Batch, Finished, Publish, Leave, OfferWeights,
-                 Offer, Fill, Filled, OpenTransport, FillScales, Describe, Described>;
+                 Offer, Fill, Filled, OpenTransport, FillScales, Describe, Described, StopEngine, StartEngine,
+                 Strike, SaveCheckpoint, CheckpointSaved, Republish, GivingUp>;
 
 }  // namespace baton::protocol

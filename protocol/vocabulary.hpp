@@ -3,6 +3,7 @@
 #include <boost/describe/enum.hpp>
 #include <boost/describe/enum_to_string.hpp>
 #include <cstdint>
+#include <optional>
 
 namespace baton::protocol {
 
@@ -12,8 +13,9 @@ enum class Version : std::int32_t {};
 constexpr std::int32_t format_as(Version version) { return static_cast<std::int32_t>(version); }
 constexpr Version next(Version version) { return Version{format_as(version) + 1}; }
 
+/// A worker's lifecycle runs those up to `wake`. The rest of a step's phases only place faults.
 BOOST_DEFINE_ENUM_CLASS(Phase, pause, flush, restore, copy, finalize, verify, continue_generation, sleep,
-                        wake)
+                        wake, take_prompts, generate, score, train, checkpoint)
 BOOST_DEFINE_ENUM_CLASS(PhaseStatus, ok, failed, skipped)
 BOOST_DEFINE_ENUM_CLASS(FaultAction, fail, crash, hang, corrupt, drop, delay)
 BOOST_DEFINE_ENUM_CLASS(PeerRole, task, worker, engine, trainer)
@@ -26,14 +28,22 @@ const char* name_of(Enum value) {
   return boost::describe::enum_to_string(value, "unknown");
 }
 
-/// A rehearsed fault. It fires once, when the worker reaches the phase for the version.
+/// What a rehearsal does to a process: SIGKILL, SIGSTOP and SIGCONT.
+BOOST_DEFINE_ENUM_CLASS(Blow, kill, freeze, thaw)
+
+/// A rehearsed fault. It fires once, when the phase begins for the version.
 struct Fault {
   Phase at;
+  /// The device of the victim, unless that is the task process.
   int worker;
   Version version;
   FaultAction action;
   /// How long a `delay` lasts.
   double seconds = 0;
+  std::optional<PeerRole> role;
+
+  PeerRole victim() const { return role.value_or(PeerRole::worker); }
+  bool operator==(const Fault&) const = default;
 };
 
 }  // namespace baton::protocol

@@ -29,6 +29,7 @@ class Core {
   void on(Begin begin);
   void on(Received received);
   void on(const Exited& exited);
+  void on(const Gone& /*gone*/) {}
   void on(const Interrupted& interrupted);
   void on(Tick tick);
   void on_notice(int worker, const protocol::Message& notice);

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "coordinator/core/step_record.hpp"
+#include "coordinator/core/records.hpp"
 #include "protocol/envelope.hpp"
 
 namespace baton::core {
@@ -22,45 +22,43 @@ struct Exited {
   protocol::Peer peer;
   bool clean;
   std::string how;
+  /// By a signal.
+  bool killed = false;
+};
+/// A process that was dismissed has ended, and so have all its descendants.
+struct Gone {
+  protocol::Peer peer;
 };
 struct Interrupted {
   std::string signal;
 };
 struct Tick {};
 
-using Event = std::variant<Begin, Received, Exited, Interrupted, Tick>;
+using Event = std::variant<Begin, Received, Exited, Gone, Interrupted, Tick>;
 
 // What it asks of its shell
 
+/// Its hello is expected from now on, and its trainer rank's.
 struct LaunchWorker {
   int index;
 };
+struct LaunchTask {};
 struct Send {
   protocol::Peer peer;
   protocol::Envelope envelope;
 };
-struct PhaseRecord {
-  int engine;
-  int worker;
-  protocol::PhaseEnded phase;
+/// Stop hearing the task process, or a worker and its trainer rank, and kill what is left of them. No Exited
+/// follows.
+struct Dismiss {
+  protocol::Peer peer;
 };
-struct UpdateRecord {
-  int engine;
-  int worker;
-  protocol::Version version;
-  protocol::Updated updated;
-};
-struct Alarm {
-  int step;
-  std::string kind;
-  std::string message;
-};
-struct End {
-  std::optional<std::string> failure;
+/// For the task process or a worker.
+struct StrikeChild {
+  protocol::Peer peer;
+  protocol::Blow blow;
 };
 
-using Effect =
-    std::variant<LaunchWorker, Send, PhaseRecord, UpdateRecord, protocol::Fault, StepRecord, Alarm, End>;
+using Effect = std::variant<LaunchWorker, LaunchTask, Send, Dismiss, StrikeChild, Record>;
 using Effects = std::vector<Effect>;
 
 }  // namespace baton::core

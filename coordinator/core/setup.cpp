@@ -132,6 +132,8 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
           .start = make_start(job, plan, prepared, machine),
           .sampling = {job.rollout.max_new_tokens, job.rollout.temperature, job.rollout.top_p,
                        prepared.stop_tokens},
+          .prepare = {{loaded.json}},
+          .inputs = prepared.inputs.value_or(std::vector<protocol::Input>()),
           .sockets = machine.sockets,
           .quantizes = !plan.model.quantized.empty(),
           .summary = summarize_job(plan, prepared, machine)};
@@ -157,6 +159,10 @@ protocol::Start start_for(const Setup& setup, int device) {
                          protocol::to_seconds(setup.job.cluster.startup_timeout)};
   }
   return start;
+}
+
+std::filesystem::path checkpoint_folder(const job::Job& job, protocol::Version version) {
+  return job.run_dir / "checkpoints" / fmt::format("step-{}", version);
 }
 
 std::filesystem::path final_model_folder(const job::Job& job) { return job.run_dir / "model"; }

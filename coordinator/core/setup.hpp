@@ -19,6 +19,9 @@ struct Setup {
   protocol::Welcome welcome;
   protocol::Start start;
   protocol::Sampling sampling;
+  /// What the task process was asked, and the digests of what it read. A replacement must read the same.
+  protocol::Prepare prepare;
+  std::vector<protocol::Input> inputs;
   std::filesystem::path sockets;
   bool quantizes;
   /// What was decided, in lines for people.
@@ -30,6 +33,7 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
 
 protocol::Start start_for(const Setup& setup, int device);
 
+std::filesystem::path checkpoint_folder(const job::Job& job, protocol::Version version);
 std::filesystem::path final_model_folder(const job::Job& job);
 std::filesystem::path quantized_model_folder(const job::Job& job);
 

@@ -52,6 +52,7 @@ struct Rollout {
 
 struct Schedule {
   int steps;
+  int checkpoint_every;
 };
 
 enum class DeviceKind { automatic, cpu, cuda };
@@ -114,6 +115,15 @@ struct Update {
   std::optional<Bytes> bucket_size;
 };
 
+struct Recovery {
+  /// How often a failed update is sent again before its engine is restarted.
+  int update_retries;
+  /// For each engine, for the trainer and for the task process.
+  int max_restarts;
+  /// The job fails when fewer than this many are left unretired.
+  int min_engines;
+};
+
 struct Job {
   std::filesystem::path run_dir;
   std::uint64_t seed;
@@ -126,6 +136,8 @@ struct Job {
   Trainer trainer;
   Engine engine;
   Update update;
+  /// Absent under `on_failure: halt`, where any failure ends the job.
+  std::optional<Recovery> recovery;
   std::vector<protocol::Fault> faults;
 };
 

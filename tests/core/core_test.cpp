@@ -249,7 +249,10 @@ class World {
                        record.version, record.updated.digest.value()));
     }
   }
-  void react(const Fault& /*fault*/) {}
+  void react(const Record& record) {
+    std::visit([this](const auto& alternative) { react(alternative); }, record);
+  }
+  void react(const auto& /*effect*/) {}
 
   Placement placement_{};
   std::optional<Core> core_;

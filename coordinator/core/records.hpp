@@ -1,0 +1,82 @@
+#pragma once
+
+// What the core has its shell write down. Each is written before the effects that follow it are carried out.
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "coordinator/core/history.hpp"
+#include "coordinator/core/leases.hpp"
+#include "coordinator/core/step_record.hpp"
+#include "protocol/envelope.hpp"
+
+namespace baton::core {
+
+struct PhaseRecord {
+  int engine;
+  int worker;
+  protocol::PhaseEnded phase;
+};
+struct UpdateRecord {
+  int engine;
+  int worker;
+  protocol::Version version;
+  protocol::Updated updated;
+};
+/// An engine's answers were taken into a step.
+struct SamplesRecord {
+  int engine;
+  int step;
+  std::vector<std::uint64_t> rows;
+  std::int32_t oldest_version;
+  std::int32_t newest_version;
+};
+/// What a device holds has changed.
+struct LeaseRecord {
+  int device;
+  Holdings held;
+  std::uint64_t bytes;
+  std::uint64_t budget;
+};
+
+/// `retry` and `retire` are for an engine, and `restart` for an engine or the task process. `roll_back` ends
+/// all workers, and starts them again from the last checkpoint. The steps after that one no longer count.
+BOOST_DEFINE_ENUM_CLASS(Remedy, retry, restart, retire, roll_back)
+
+struct RecoveryRecord {
+  Remedy remedy;
+  /// An engine is counted among engines here. For `roll_back`, the process that was lost.
+  protocol::Peer peer;
+  /// The version being made, or for `roll_back` the one that the job returns to.
+  protocol::Version version;
+  std::string reason;
+};
+struct UnfiredFault {
+  protocol::Fault fault;
+};
+/// The checkpoint's folder must exist, and be empty.
+struct CheckpointBegun {
+  protocol::Version version;
+};
+struct Alarm {
+  int step;
+  std::string kind;
+  std::string message;
+};
+struct End {
+  std::optional<std::string> failure;
+  bool bad_input = false;
+  /// Such as "SIGINT", where that stopped the job.
+  std::optional<std::string> signal;
+  /// The version that running the job again would resume from.
+  protocol::Version checkpoint{};
+};
+
+/// A protocol::Fault has fired. A Checkpoint is whole, and takes the place of the one before.
+using Record =
+    std::variant<PhaseRecord, UpdateRecord, SamplesRecord, LeaseRecord, RecoveryRecord, protocol::Fault,
+                 UnfiredFault, StepRecord, CheckpointBegun, Checkpoint, Alarm, End>;
+
+}  // namespace baton::core
