@@ -1,3 +1,4 @@
+add_subdirectory(invariants)
 add_subdirectory(job)
 add_subdirectory(kernels)
 

@@ -1,0 +1,3 @@
+baton_library(invariants checker.cpp)
+
+baton_test(invariants baton_invariants checker_test.cpp)
