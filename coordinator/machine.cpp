@@ -9,15 +9,20 @@
 #include "memory/region.hpp"
 
 namespace baton::coordinator {
+namespace {
 
-SocketFolder::SocketFolder() {
+std::filesystem::path make_socket_folder() {
   // A socket's path has at most 107 bytes, which rules out the run folder and TMPDIR.
   std::string name = "/tmp/baton-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) {
     throw std::system_error(errno, std::generic_category(), "cannot make a folder for sockets in /tmp");
   }
-  path_ = name;
+  return name;
 }
+
+}  // namespace
+
+SocketFolder::SocketFolder() : path_(make_socket_folder()) {}
 
 SocketFolder::~SocketFolder() {
   std::error_code ignored;

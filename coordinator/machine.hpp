@@ -3,10 +3,12 @@
 #include <filesystem>
 
 #include "coordinator/core/hardware.hpp"
+#include "process/janitor.hpp"
 
 namespace baton::coordinator {
 
 /// A new folder that only this user can enter, so that no one else reaches the sockets in it.
+/// Its janitor removes it, and ends the job's processes, also if this process is killed.
 class SocketFolder {
  public:
   SocketFolder();
@@ -18,6 +20,7 @@ class SocketFolder {
 
  private:
   std::filesystem::path path_;
+  process::Janitor janitor_{path_};
 };
 
 /// A program that is installed beside this one.

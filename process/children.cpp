@@ -7,14 +7,16 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <csignal>
-#include <filesystem>
-#include <fstream>
-#include <sstream>
 #include <thread>
+
+#include "process/census.hpp"
+#include "process/lineage.hpp"
 
 namespace baton::process {
 namespace {
@@ -29,14 +31,15 @@ constexpr auto kKillPatience = 10s;
 Exit describe(int status) {
   if (WIFSIGNALED(status)) {
     const int signal = WTERMSIG(status);
-    return {false, fmt::format("was killed by signal {} ({})", signal, ::strsignal(signal))};
+    return {false, fmt::format("was killed by signal {} ({})", signal, ::strsignal(signal)), true};
   }
   return {WEXITSTATUS(status) == 0, fmt::format("exited with status {}", WEXITSTATUS(status))};
 }
 
-[[noreturn]] void become(const Command& command, pid_t parent, int failure_pipe) {
+[[noreturn]] void become(const Command& command, Lineage lineage, pid_t parent, int failure_pipe) {
   // Its own group keeps the terminal's Ctrl-C from the child, so that the job ends in order.
   ::setpgid(0, 0);
+  lineage.adopt();
   ::prctl(PR_SET_PDEATHSIG, command.orphan_signal);
   ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO);
   // Asio's sockets are not closed on exec by themselves.
@@ -58,26 +61,35 @@ Exit describe(int status) {
   ::_exit(EXIT_FAILURE);
 }
 
-std::vector<pid_t> own_children() {
-  std::vector<pid_t> children;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    std::string line;
-    std::getline(std::ifstream(entry.path() / "stat"), line);
-    // The line reads "pid (name) state parent ...", and the name may hold anything.
-    std::istringstream rest(line.substr(line.rfind(')') + 1));
-    char state = 0;
-    pid_t parent = 0;
-    if (rest >> state >> parent && parent == ::getpid()) {
-      children.push_back(std::stoi(line));
-    }
-  }
-  return children;
+Processes descendants() {
+  return families(take_census(),
+                  [self = ::getpid()](const Process& process) { return process.parent == self; });
 }
+
+Lineage lineage_for_children() {
+  const auto own = Lineage::of(::getpid());
+  return own && own->can_branch() ? *own : Lineage::fresh();
+}
+
+/// Kept until it has been dismissed and is gone, as its descendants may outlive it.
+struct Child {
+  Lineage lineage;
+  /// Nothing once it has been collected, when the number may go to another process.
+  std::optional<pid_t> pid;
+  std::function<void(Exit)> on_exit;
+
+  Processes family_among(const Processes& processes) const {
+    return families(processes, [this](const Process& process) {
+      const auto theirs = Lineage::of(process.pid);
+      return process.pid == pid || theirs == lineage || (theirs && lineage.is_above(*theirs));
+    });
+  }
+};
 
 }  // namespace
 
 struct Children::State {
-  explicit State(Loop& loop) : exits(loop.io(), SIGCHLD) {}
+  explicit State(Loop& loop) : exits(loop.io(), SIGCHLD), pause(loop.io()) {}
 
   void await_exits() {
     exits.async_wait([this](auto error, int /*signal*/) {
@@ -93,15 +105,65 @@ struct Children::State {
     int status = 0;
     pid_t pid = 0;
     while ((pid = ::waitpid(-1, &status, WNOHANG)) > 0) {
-      if (auto child = running.extract(pid)) {
-        child.mapped()(describe(status));
+      const auto found = std::ranges::find(children, pid, [](const auto& entry) { return entry.second.pid; });
+      if (found != children.end()) {
+        found->second.pid.reset();
+        if (const auto on_exit = std::exchange(found->second.on_exit, nullptr)) {
+          on_exit(describe(status));
+        }
       }
     }
     return pid == 0;
   }
 
+  Lineage unused_branch() const {
+    for (int number = 1; number <= Lineage::kBranches; ++number) {
+      const Lineage branch = lineage.branch(number);
+      if (std::ranges::none_of(children, [&](const auto& entry) { return entry.second.lineage == branch; })) {
+        return branch;
+      }
+    }
+    throw std::system_error(EAGAIN, std::generic_category(), "too many children have not been dismissed");
+  }
+
+  /// A killed process may just have forked, so the killing is repeated until none is found.
+  void sweep_soon() {
+    pause.expires_after(kPollInterval);
+    pause.async_wait([this](auto error) {
+      if (!error) {
+        sweep();
+      }
+    });
+  }
+
+  void sweep() {
+    const Processes processes = descendants();
+    std::vector<std::function<void()>> due;
+    for (auto& [id, on_gone] : std::exchange(dismissed, {})) {
+      const auto child = children.find(id);
+      const Processes left = child == children.end() ? Processes{} : child->second.family_among(processes);
+      if (left.empty()) {
+        children.erase(id);
+        due.push_back(std::move(on_gone));
+      } else {
+        kill_all(left);
+        dismissed.emplace_back(id, std::move(on_gone));
+      }
+    }
+    if (!dismissed.empty()) {
+      sweep_soon();
+    }
+    for (const auto& on_gone : due) {
+      on_gone();
+    }
+  }
+
   boost::asio::signal_set exits;
-  std::map<pid_t, std::function<void(Exit)>> running;
+  boost::asio::steady_timer pause;
+  Lineage lineage = lineage_for_children();
+  ChildId last_id{};
+  std::map<ChildId, Child> children;
+  std::vector<std::pair<ChildId, std::function<void()>>> dismissed;
 };
 
 Children::Children(Loop& loop) : state_(std::make_unique<State>(loop)) {
@@ -112,8 +174,9 @@ Children::Children(Loop& loop) : state_(std::make_unique<State>(loop)) {
 
 Children::~Children() { end_all(0ms); }
 
-void Children::spawn(const Command& command, std::function<void(Exit)> on_exit) {
+ChildId Children::spawn(const Command& command, std::function<void(Exit)> on_exit) {
   const std::string what = fmt::format("cannot start '{}'", command.arguments.front());
+  const Lineage lineage = state_->unused_branch();
   std::array<int, 2> pipe{};
   if (::pipe2(pipe.data(), O_CLOEXEC) != 0) {
     throw std::system_error(errno, std::generic_category(), what);
@@ -121,7 +184,7 @@ void Children::spawn(const Command& command, std::function<void(Exit)> on_exit) 
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();
   if (pid == 0) {
-    become(command, parent, pipe[1]);
+    become(command, lineage, parent, pipe[1]);
   }
   int failure = pid < 0 ? errno : 0;
   ::close(pipe[1]);
@@ -130,22 +193,41 @@ void Children::spawn(const Command& command, std::function<void(Exit)> on_exit) 
   if (failure != 0) {
     throw std::system_error(failure, std::generic_category(), what);
   }
-  state_->running.emplace(pid, std::move(on_exit));
+  state_->last_id = ChildId{static_cast<std::uint64_t>(state_->last_id) + 1};
+  state_->children.emplace(state_->last_id, Child{lineage, pid, std::move(on_exit)});
+  return state_->last_id;
+}
+
+void Children::signal(ChildId child, int signal) {
+  if (const auto found = state_->children.find(child); found != state_->children.end() && found->second.pid) {
+    ::kill(-*found->second.pid, signal);
+  }
+}
+
+void Children::dismiss(ChildId child, std::function<void()> on_gone) {
+  if (const auto found = state_->children.find(child); found != state_->children.end()) {
+    found->second.on_exit = nullptr;
+    kill_all(found->second.family_among(descendants()));
+  }
+  state_->dismissed.emplace_back(child, std::move(on_gone));
+  state_->sweep_soon();
 }
 
 void Children::end_all(std::chrono::milliseconds grace) {
-  for (auto& [pid, on_exit] : state_->running) {
-    on_exit = [](const Exit&) {};
-    ::kill(-pid, SIGTERM);
+  state_->dismissed.clear();
+  for (auto& [id, child] : state_->children) {
+    child.on_exit = nullptr;
+    signal(id, SIGTERM);
   }
-  for (const auto end = Clock::now() + grace;
-       state_->reap() && !state_->running.empty() && Clock::now() < end;) {
+  const auto any_runs = [this] {
+    return std::ranges::any_of(state_->children,
+                               [](const auto& entry) { return entry.second.pid.has_value(); });
+  };
+  for (const auto end = Clock::now() + grace; state_->reap() && any_runs() && Clock::now() < end;) {
     std::this_thread::sleep_for(kPollInterval);
   }
   for (const auto end = Clock::now() + kKillPatience; state_->reap() && Clock::now() < end;) {
-    for (const pid_t pid : own_children()) {
-      ::kill(pid, SIGKILL);
-    }
+    kill_all(descendants());
     std::this_thread::sleep_for(kPollInterval);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -26,7 +27,11 @@ struct Exit {
   bool clean;
   /// Such as "exited with status 1".
   std::string how;
+  /// By a signal.
+  bool killed = false;
 };
+
+enum class ChildId : std::uint64_t {};
 
 /// Every descendant of this process, those that left their parent or process group included.
 /// There is one of these in a program, used from its main thread.
@@ -36,9 +41,16 @@ class Children {
   ~Children();
 
   /// Throws std::system_error if the program cannot be started.
-  void spawn(const Command& command, std::function<void(Exit)> on_exit);
+  ChildId spawn(const Command& command, std::function<void(Exit)> on_exit);
 
-  /// Asks the children to end, then kills all that is left. No `on_exit` is called any more.
+  /// Signals the child's process group. It does nothing once the child has exited.
+  void signal(ChildId child, int signal);
+
+  /// Kills the child, whatever its state, and all its descendants. Its `on_exit` is not called any more.
+  /// `on_gone` runs on the loop, never at once, when they have all ended. A child may be dismissed again.
+  void dismiss(ChildId child, std::function<void()> on_gone);
+
+  /// Asks the children to end, then kills all that is left. No callback is called any more.
   void end_all(std::chrono::milliseconds grace);
 
  private:
