@@ -1,8 +1,21 @@
 #include "protocol/hub.hpp"
 
-#include <fmt/core.h>
-
 namespace baton::protocol {
+namespace {
+
+Envelope complaint(Malformed malformed) {
+  return {.body = Error{ErrorCode::malformed, std::move(malformed.reason)}, .reply_to = malformed.id};
+}
+
+std::size_t bytes_in(const Frames& frames) {
+  std::size_t bytes = 0;
+  for (const std::string& frame : frames) {
+    bytes += frame.size();
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Hub::Hub(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver)
     : receiver_(std::move(receiver)),
@@ -10,55 +23,38 @@ Hub::Hub(boost::asio::io_context& io, const std::string& endpoint, Receiver rece
               [this](Frames frames) { receive(std::move(frames)); }) {}
 
 void Hub::send(Peer peer, const Envelope& envelope) {
-  const std::string& route = routes_.at(peer);
-  send_along(route, connections_.at(route).link.send(envelope));
+  Frames frames = encode(incarnation_, envelope);
+  if (const auto route = roster_.send(peer, envelope, bytes_in(frames))) {
+    send_along(*route, std::move(frames));
+  }
+}
+
+std::function<void(Message)> Hub::answerer(Peer peer, RequestId id) {
+  return [this, peer, id, visit = roster_.visit_of(peer)](Message reply) {
+    if (roster_.visit_of(peer) == visit) {
+      send(peer, Envelope::reply(id, std::move(reply)));
+    }
+  };
 }
 
 void Hub::receive(Frames frames) {
-  const std::string route = std::move(frames.front());
+  const Route route = std::move(frames.front());
   frames.erase(frames.begin());
-  const auto found = connections_.find(route);
-  if (found == connections_.end()) {
-    meet(route, frames);
+  auto outcome = decode(frames);
+  if (auto* malformed = std::get_if<Malformed>(&outcome)) {
+    send_along(route, encode(incarnation_, complaint(std::move(*malformed))));
     return;
   }
-  auto [envelope, answer] = found->second.link.receive(frames);
+  auto [from, envelope, answer] = roster_.receive(route, std::get<Decoded>(std::move(outcome)));
   if (answer) {
-    send_along(route, std::move(*answer));
+    send_along(route, encode(incarnation_, *answer));
   }
   if (envelope) {
-    receiver_(found->second.peer, std::move(*envelope));
+    receiver_(from, std::move(*envelope));
   }
 }
 
-void Hub::meet(const std::string& route, const Frames& frames) {
-  Link link(incarnation_);
-  auto [envelope, answer] = link.receive(frames);
-  if (answer) {
-    send_along(route, std::move(*answer));
-  }
-  if (!envelope || !envelope->id) {
-    return;
-  }
-  const auto refuse = [&, id = *envelope->id](std::string reason) {
-    send_along(route, link.send(Envelope::reply(id, Error{ErrorCode::refused, std::move(reason)})));
-  };
-  const auto* hello = std::get_if<Hello>(&envelope->body);
-  if (hello == nullptr) {
-    refuse("the first request on a connection must be hello");
-    return;
-  }
-  const Peer peer{hello->role, hello->index};
-  if (expected_.erase(peer) == 0) {
-    refuse(fmt::format("{} {}", name_of(peer), has_joined(peer) ? "has joined already" : "is not expected"));
-    return;
-  }
-  connections_.emplace(route, Connection{peer, std::move(link)});
-  routes_.emplace(peer, route);
-  receiver_(peer, std::move(*envelope));
-}
-
-void Hub::send_along(const std::string& route, Frames frames) {
+void Hub::send_along(const Route& route, Frames frames) {
   frames.insert(frames.begin(), route);
   socket_.send(frames);
 }
@@ -66,13 +62,24 @@ void Hub::send_along(const std::string& route, Frames frames) {
 Uplink::Uplink(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver)
     : socket_(io, Socket::Kind::connecting_dealer, endpoint,
               [this, receiver = std::move(receiver)](const Frames& frames) {
-                auto [envelope, answer] = link_.receive(frames);
+                auto outcome = decode(frames);
+                if (auto* malformed = std::get_if<Malformed>(&outcome)) {
+                  socket_.send(encode(incarnation_, complaint(std::move(*malformed))));
+                  return;
+                }
+                auto [envelope, answer] = link_.receive(std::get<Decoded>(std::move(outcome)));
                 if (answer) {
-                  socket_.send(*answer);
+                  socket_.send(encode(incarnation_, *answer));
                 }
                 if (envelope) {
                   receiver(std::move(*envelope));
                 }
               }) {}
+
+void Uplink::send(const Envelope& envelope) {
+  const Frames frames = encode(incarnation_, envelope);
+  link_.note_sent(envelope, bytes_in(frames));
+  socket_.send(frames);
+}
 
 }  // namespace baton::protocol

@@ -1,16 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <set>
 #include <string>
 
-#include "protocol/link.hpp"
+#include "protocol/roster.hpp"
 #include "protocol/socket.hpp"
 
 namespace baton::protocol {
 
-/// The listening end. A connection is heard once it has said hello as a peer that is expected.
+/// The listening end: a Roster on a socket.
 class Hub {
  public:
   /// The receiver also gets each accepted hello, and answers it.
@@ -18,26 +16,21 @@ class Hub {
 
   Hub(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver);
 
-  void expect(Peer peer) { expected_.insert(peer); }
-  bool has_joined(Peer peer) const { return routes_.contains(peer); }
+  void expect(Peer peer, Succession succession = Succession::refused) { roster_.expect(peer, succession); }
+  void dismiss(Peer peer) { roster_.dismiss(peer); }
+  bool has_joined(Peer peer) const { return roster_.has_joined(peer); }
 
-  /// The peer must have joined.
+  /// Dropped if the peer has not joined.
   void send(Peer peer, const Envelope& envelope);
+  /// Make it when the request arrives. It answers the incarnation that asked, or nobody if that is gone.
+  std::function<void(Message)> answerer(Peer peer, RequestId id);
 
  private:
-  struct Connection {
-    Peer peer;
-    Link link;
-  };
-
   void receive(Frames frames);
-  void meet(const std::string& route, const Frames& frames);
-  void send_along(const std::string& route, Frames frames);
+  void send_along(const Route& route, Frames frames);
 
   std::string incarnation_ = new_incarnation();
-  std::set<Peer> expected_;
-  std::map<std::string, Connection> connections_;
-  std::map<Peer, std::string> routes_;
+  Roster roster_;
   Receiver receiver_;
   Socket socket_;
 };
@@ -49,10 +42,11 @@ class Uplink {
 
   Uplink(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver);
 
-  void send(const Envelope& envelope) { socket_.send(link_.send(envelope)); }
+  void send(const Envelope& envelope);
 
  private:
-  Link link_{new_incarnation()};
+  std::string incarnation_ = new_incarnation();
+  Link link_;
   Socket socket_;
 };
 

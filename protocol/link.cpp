@@ -6,57 +6,60 @@
 
 namespace baton::protocol {
 
-Frames Link::send(const Envelope& envelope) {
-  Frames frames = encode(incarnation_, envelope);
-  if (envelope.reply_to) {
-    unanswered_.erase(*envelope.reply_to);
-    replies_.emplace_back(*envelope.reply_to, frames);
-    if (replies_.size() > kRememberedReplies) {
-      replies_.pop_front();
-    }
+void Link::note_sent(const Envelope& envelope, std::size_t bytes) {
+  if (!envelope.reply_to) {
+    return;
   }
-  return frames;
+  unanswered_.erase(*envelope.reply_to);
+  if (bytes > kRememberedBytes) {
+    return;
+  }
+  replies_.push_back({envelope, bytes});
+  remembered_bytes_ += bytes;
+  while (replies_.size() > kRememberedReplies || remembered_bytes_ > kRememberedBytes) {
+    remembered_bytes_ -= replies_.front().bytes;
+    replies_.pop_front();
+  }
 }
 
-Link::Intake Link::receive(const Frames& frames) {
-  auto outcome = decode(frames);
-  if (auto* malformed = std::get_if<Malformed>(&outcome)) {
-    return {.send_back = error(malformed->id, ErrorCode::malformed, std::move(malformed->reason))};
-  }
-  auto& [incarnation, envelope] = std::get<Decoded>(outcome);
+Link::Intake Link::receive(Decoded message) {
+  auto& [incarnation, envelope] = message;
   if (!peer_incarnation_) {
     peer_incarnation_ = incarnation;
   }
   if (incarnation != *peer_incarnation_) {
-    if (!envelope.id) {
-      return {};
-    }
-    return {.send_back = error(envelope.id, ErrorCode::refused, "another incarnation holds this connection")};
+    return {.send_back = refusal(envelope, "another incarnation holds this connection")};
   }
   if (envelope.id) {
     if (envelope.id <= newest_request_) {
       return {.send_back = answer_again(*envelope.id)};
     }
     newest_request_ = envelope.id;
+    if (unanswered_.size() == kMaxUnanswered) {
+      return {.send_back = refusal(envelope, fmt::format("{} requests await an answer", kMaxUnanswered))};
+    }
     unanswered_.insert(*envelope.id);
   }
   return {.deliver = std::move(envelope)};
 }
 
-Frames Link::error(std::optional<RequestId> id, ErrorCode code, std::string message) const {
-  return encode(incarnation_, {.body = Error{code, std::move(message)}, .reply_to = id});
-}
-
-std::optional<Frames> Link::answer_again(RequestId id) const {
+std::optional<Envelope> Link::answer_again(RequestId id) const {
   if (unanswered_.contains(id)) {
     return std::nullopt;
   }
-  for (const auto& [answered, frames] : replies_) {
-    if (answered == id) {
-      return frames;
+  for (const Reply& reply : replies_) {
+    if (reply.envelope.reply_to == id) {
+      return reply.envelope;
     }
   }
-  return error(id, ErrorCode::refused, fmt::format("request {} is too old to repeat", id));
+  return Envelope::reply(id, Error{ErrorCode::refused, fmt::format("request {} is too old to repeat", id)});
+}
+
+std::optional<Envelope> refusal(const Envelope& envelope, std::string reason) {
+  if (!envelope.id) {
+    return std::nullopt;
+  }
+  return Envelope::reply(*envelope.id, Error{ErrorCode::refused, std::move(reason)});
 }
 
 std::string new_incarnation() {

@@ -13,7 +13,7 @@ namespace {
 
 constexpr Peer kWorker{PeerRole::worker, 0};
 
-/// A hub on a real socket that answers each request with ok.
+/// A hub on a real socket that answers each request with ok, but defers a flush.
 class HubTest : public testing::Test {
  protected:
   HubTest() { hub.expect(kWorker); }
@@ -39,8 +39,13 @@ class HubTest : public testing::Test {
   std::string path = fmt::format("/tmp/baton-test-{}", new_incarnation());
   process::Loop loop;
   std::vector<Envelope> replies;
+  std::vector<std::function<void(Message)>> deferred;
   Hub hub{loop.io(), "ipc://" + path, [this](Peer peer, const Envelope& envelope) {
-            hub.send(peer, Envelope::reply(*envelope.id, Ok{}));
+            if (std::holds_alternative<Flush>(envelope.body)) {
+              deferred.push_back(hub.answerer(peer, *envelope.id));
+            } else {
+              hub.send(peer, Envelope::reply(*envelope.id, Ok{}));
+            }
           }};
 };
 
@@ -52,6 +57,21 @@ TEST_F(HubTest, OnlyAnExpectedPeerJoinsAndOnlyOnce) {
   EXPECT_EQ(ask(first, 3, Hello{PeerRole::worker, 0}), "ok");
   EXPECT_EQ(ask(second, 1, Hello{PeerRole::worker, 0}), "worker 0 has joined already");
   EXPECT_EQ(ask(first, 4, Status{}), "ok");
+}
+
+TEST_F(HubTest, ADeferredAnswerNeverReachesASuccessorThatUsedTheSameId) {
+  hub.expect(kWorker, Succession::allowed);
+  Uplink first = connect();
+  Uplink second = connect();
+  for (Uplink* uplink : {&first, &second}) {
+    ask(*uplink, 1, Hello{PeerRole::worker, 0});
+    uplink->send(Envelope::request(RequestId{2}, Flush{}));
+    ask(*uplink, 3, Status{});
+  }
+  deferred.at(0)(Error{ErrorCode::failed, "for the first"});
+  deferred.at(1)(Error{ErrorCode::failed, "for the second"});
+  await_replies(5);
+  EXPECT_EQ(failure_in(replies.at(4).body), "for the second");
 }
 
 TEST_F(HubTest, NoWakeUpIsLostAmongBurstsAndSingleMessages) {

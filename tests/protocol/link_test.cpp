@@ -1,121 +1,74 @@
 #include "protocol/link.hpp"
 
-#include <fmt/core.h>
 #include <gmock/gmock.h>
-
-#include <boost/mp11/algorithm.hpp>
 
 namespace baton::protocol {
 namespace {
 
 using testing::HasSubstr;
 
-Frames request(std::uint64_t id, Message body, std::string_view incarnation = "first") {
-  return encode(incarnation, Envelope::request(RequestId{id}, std::move(body)));
+Decoded request(std::uint64_t id, std::string incarnation = "first") {
+  return {std::move(incarnation), Envelope::request(RequestId{id}, Status{})};
 }
 
-Envelope opened(const Frames& frames) { return std::get<Decoded>(decode(frames)).envelope; }
-
-std::string header(std::string_view type, std::string_view body) {
-  return fmt::format(R"({{"protocol": 1, "incarnation": "first", "id": 7, "type": "{}", "body": {}}})", type,
-                     body);
+void serve(Link& link, std::uint64_t id, std::size_t bytes = 0) {
+  ASSERT_TRUE(link.receive(request(id)).deliver);
+  link.note_sent(Envelope::reply(RequestId{id}, Updated{id}), bytes);
 }
 
-TEST(Wire, EveryMessageSurvivesARoundTrip) {
-  boost::mp11::mp_for_each<Message>([](const Message& message) {
-    const Frames frames = request(1, message);
-    EXPECT_EQ(opened(frames).body.index(), message.index()) << frames[0];
-    EXPECT_EQ(request(1, opened(frames).body), frames);
-  });
-}
-
-TEST(Wire, ArraysTravelAsRawFrames) {
-  const Frames frames = request(3, Logprobs{{1, 258}, {}});
-  EXPECT_THAT(frames,
-              testing::ElementsAre(R"({"protocol":1,"incarnation":"first","id":3,"type":"logprobs","body":)"
-                                   R"({"tokens":{"frame":1,"dtype":"int32"},)"
-                                   R"("candidates":{"frame":2,"dtype":"int32"}}})",
-                                   std::string("\1\0\0\0\2\1\0\0", 8), ""));
-  EXPECT_EQ(std::get<Logprobs>(opened(frames).body).tokens, (Tokens{1, 258}));
-}
-
-TEST(Wire, TextStaysText) {
-  const std::string text = "\"},\n\\ é";
-  EXPECT_EQ(std::get<Error>(opened(request(1, Error{ErrorCode::failed, text})).body).message, text);
-}
-
-TEST(Link, AMalformedMessageIsAnsweredWithItsCauseAndTheLinkGoesOn) {
-  const std::string array = R"({"frame": 1, "dtype": "int32"})";
-  const std::vector<std::pair<Frames, std::string>> cases{
-      {{}, "header is absent"},
-      {{"\x80\x04junk"}, "not JSON"},
-      {{"[]"}, "expected an object"},
-      {{std::string(100000, '[')}, "too deep"},
-      {{std::string(kMaxHeaderBytes + 1, ' ')}, "over 67108864 bytes"},
-      {{R"({"protocol": 2, "incarnation": "first", "type": "ok", "body": {}})"}, "protocol 2"},
-      {{header("dance", "{}")}, "unknown message type 'dance'"},
-      {{header("hello", R"({"role": "trainer"})")}, "'index' is missing"},
-      {{header("hello", R"({"role": "chef", "index": 0})")}, "hello.role: unknown value 'chef'"},
-      {{header("hello", R"({"role": "task", "index": 1e99})")}, "hello.index: expected a whole number"},
-      {{header("status", R"({"verbose": true})")}, "unknown field 'verbose'"},
-      {{header("logprobs", fmt::format(R"({{"tokens": {0}, "candidates": {0}}})", array)), "1234"},
-       "used twice"},
-      {{header("logprobs", fmt::format(R"({{"tokens": {0}, "candidates": {0}}})", array)), "123"},
-       "frame of int32"},
-      {{header("logprob_values", fmt::format(R"({{"values": {}}})", array)), "1234"}, "frame of float32"},
-  };
-  Link link("me");
-  for (const auto& [frames, cause] : cases) {
-    const auto [delivered, answer] = link.receive(frames);
-    ASSERT_TRUE(answer && !delivered) << cause;
-    const auto error = std::get<Error>(opened(*answer).body);
-    EXPECT_EQ(error.code, ErrorCode::malformed);
-    EXPECT_THAT(error.message, HasSubstr(cause));
-  }
-  EXPECT_EQ(opened(*link.receive({header("dance", "{}")}).send_back).reply_to, RequestId{7});
-  EXPECT_TRUE(link.receive({header("status", "{}")}).deliver);
-}
-
-TEST(Link, ALongNameIsCutWithoutBreakingTheReply) {
-  std::string name = "x";
-  for (int letter = 0; letter < 200; ++letter) {
-    name += "é";
-  }
-  const auto answer = Link("me").receive({header(name, "{}")}).send_back;
-  EXPECT_LT(std::get<Error>(opened(answer.value()).body).message.size(), name.size());
+/// The answer to a request that must not be delivered.
+Message answer_to(Link& link, Decoded message) {
+  const auto [delivered, answer] = link.receive(std::move(message));
+  EXPECT_FALSE(delivered);
+  return answer.value().body;
 }
 
 TEST(Link, ARepeatedRequestHasNoSecondEffectAndGetsTheSameAnswer) {
-  Link link("me");
-  const Frames update = request(1, UpdateWeights{});
-  EXPECT_TRUE(link.receive(update).deliver);
-  const auto while_running = link.receive(update);
+  Link link;
+  EXPECT_TRUE(link.receive(request(1)).deliver);
+  const auto while_running = link.receive(request(1));
   EXPECT_FALSE(while_running.deliver || while_running.send_back);
-  const Frames answer = link.send(Envelope::reply(RequestId{1}, Updated{42}));
-  const auto afterwards = link.receive(update);
-  EXPECT_FALSE(afterwards.deliver);
-  EXPECT_EQ(afterwards.send_back, answer);
+  link.note_sent(Envelope::reply(RequestId{1}, Updated{42}));
+  EXPECT_EQ(std::get<Updated>(answer_to(link, request(1))).digest, 42);
 }
 
 TEST(Link, ARequestWhoseAnswerIsForgottenIsRefusedAndNotRunAgain) {
-  Link link("me");
+  Link link;
   for (std::uint64_t id = 1; id <= Link::kRememberedReplies + 1; ++id) {
-    link.receive(request(id, Status{}));
-    link.send(Envelope::reply(RequestId{id}, Ok{}));
+    serve(link, id);
   }
-  const auto [delivered, answer] = link.receive(request(1, Status{}));
-  EXPECT_FALSE(delivered);
-  EXPECT_THAT(failure_in(opened(answer.value()).body), HasSubstr("too old"));
+  EXPECT_THAT(failure_in(answer_to(link, request(1))), HasSubstr("too old"));
+  EXPECT_EQ(std::get<Updated>(answer_to(link, request(2))).digest, 2);
+}
+
+TEST(Link, RememberedRepliesAreBoundedInBytes) {
+  Link link;
+  for (std::uint64_t id = 1; id <= 3; ++id) {
+    serve(link, id, Link::kRememberedBytes / 2);
+  }
+  serve(link, 4, Link::kRememberedBytes + 1);
+  EXPECT_THAT(failure_in(answer_to(link, request(1))), HasSubstr("too old"));
+  EXPECT_EQ(std::get<Updated>(answer_to(link, request(2))).digest, 2);
+  EXPECT_THAT(failure_in(answer_to(link, request(4))), HasSubstr("too old"));
+}
+
+TEST(Link, RequestsAreRefusedWhileTooManyAwaitAnAnswer) {
+  Link link;
+  std::uint64_t id = 0;
+  while (id < Link::kMaxUnanswered) {
+    ASSERT_TRUE(link.receive(request(++id)).deliver);
+  }
+  EXPECT_EQ(failure_in(answer_to(link, request(++id))), "4096 requests await an answer");
+  link.note_sent(Envelope::reply(RequestId{1}, Ok{}));
+  EXPECT_TRUE(link.receive(request(++id)).deliver);
 }
 
 TEST(Link, AnotherIncarnationIsNotHeard) {
-  Link link("me");
-  link.receive(request(1, Status{}));
-  const auto reply = link.receive(encode("second", Envelope::reply(RequestId{5}, Ok{})));
+  Link link;
+  link.receive(request(1));
+  const auto reply = link.receive({"second", Envelope::reply(RequestId{5}, Ok{})});
   EXPECT_FALSE(reply.deliver || reply.send_back);
-  const auto [delivered, answer] = link.receive(request(2, Status{}, "second"));
-  EXPECT_FALSE(delivered);
-  EXPECT_THAT(failure_in(opened(answer.value()).body), HasSubstr("another incarnation"));
+  EXPECT_THAT(failure_in(answer_to(link, request(2, "second"))), HasSubstr("another incarnation"));
 }
 
 }  // namespace
