@@ -1,7 +1,7 @@
 baton_library(worker
   agent.cpp arena.cpp gate.cpp intake.cpp lifecycle.cpp memory_server.cpp peers.cpp relay.cpp
-  remote_source.cpp scale_share.cpp sources.cpp staging.cpp steps.cpp torch_engine.cpp weight_copy.cpp
-  workbench.cpp
+  remote_source.cpp scale_share.cpp sources.cpp staging.cpp steps.cpp supervisor.cpp torch_engine.cpp
+  weight_copy.cpp workbench.cpp
   transport/lane.cpp transport/shared_memory.cpp transport/transport.cpp)
 target_link_libraries(baton_worker
   PUBLIC baton_memory baton_process baton_protocol baton_weights spdlog::spdlog)

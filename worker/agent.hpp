@@ -1,19 +1,19 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 #include <optional>
 
 #include "process/children.hpp"
 #include "protocol/hub.hpp"
-#include "worker/engine.hpp"
 #include "worker/memory_server.hpp"
 #include "worker/peers.hpp"
 #include "worker/relay.hpp"
+#include "worker/supervisor.hpp"
 
 namespace baton::worker {
 
-/// The worker's shell. It starts the device's processes, feeds the lifecycle and carries out its effects.
+/// The worker's shell. It sets up its device's trainer rank, engine and relay, and passes on the
+/// coordinator's requests.
 class Agent {
  public:
   /// Its sockets go in `folder`, which only this user can enter.
@@ -22,19 +22,14 @@ class Agent {
 
  private:
   void receive(protocol::Envelope envelope);
+  void serve(Request request);
   void start(protocol::RequestId id, const protocol::Start& settings);
-  void start_engine(protocol::RequestId id, const protocol::Start& settings);
-  void start_relay(const protocol::Start& settings, ScaleShare* scales);
+  void start_trainer(const protocol::Start& settings);
+  /// Returns the scales that the engine shares with its other ranks.
+  ScaleShare& set_up_engine(const protocol::Start& settings);
+  void strike(const protocol::Strike& strike);
   std::string endpoint_of(int worker) const;
-  void launch(const protocol::Start& settings);
-  void spawn(protocol::PeerRole role, const process::Command& command);
-  void prepare_engine(protocol::RequestId id, Steps steps, const Outcome& so_far);
-  void handle(Event event);
-  void carry_out(Perform& step);
-  void carry_out(Abandon& abandon);
-  void carry_out(Admit& admit);
-  void carry_out(Report& report);
-  void carry_out(Crash& crash);
+  void reply(protocol::RequestId id, protocol::Message body);
 
   process::Loop& loop_;
   process::Children& children_;
@@ -44,12 +39,11 @@ class Agent {
   Peers peers_;
   MemoryServer memory_;
   bool started_ = false;
+  std::optional<process::ChildId> trainer_;
   std::optional<Staging> staging_;
-  std::unique_ptr<Engine> engine_;
+  /// Absent on a device that was started without an engine.
+  std::optional<Supervisor> supervisor_;
   std::optional<Relay> relay_;
-  std::optional<LifecycleSettings> settings_;
-  /// Present once the engine is ready.
-  std::optional<Lifecycle> lifecycle_;
   protocol::Uplink uplink_;
 };
 

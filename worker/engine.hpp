@@ -13,10 +13,13 @@ class Engine {
 
   virtual ~Engine() = default;
 
-  /// Starts the engine, paused and with both tags asleep.
-  virtual void start(OnOutcome done) = 0;
+  /// Has a new process load the model, paused and with both tags asleep. Its ranks meet at `rendezvous`, or
+  /// else at the one in the settings.
+  virtual void start(const std::optional<std::string>& rendezvous, OnOutcome done) = 0;
+  /// Frees what the worker held for a process that has ended, once all work on that memory has.
+  virtual void release(std::function<void()> done) = 0;
   virtual void perform(const Perform& step, OnOutcome done) = 0;
-  virtual void abandon() = 0;
+  virtual void abandon(const std::string& reason) = 0;
   /// Who a copy in progress is waiting for.
   virtual std::optional<std::string> awaited() const = 0;
   /// For a `generate` or `logprobs` that passed the gate.

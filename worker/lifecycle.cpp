@@ -27,6 +27,16 @@ std::string awaited_in(Action action, const LifecycleSettings& settings) {
 
 bool names(const std::vector<Tag>& tags, Tag tag) { return std::ranges::find(tags, tag) != tags.end(); }
 
+std::optional<Blow> blow_to_engine(const Fault& fault) {
+  if (fault.victim() == PeerRole::engine && fault.action == FaultAction::crash) {
+    return Blow::kill;
+  }
+  if (fault.victim() == PeerRole::engine && fault.action == FaultAction::hang) {
+    return Blow::freeze;
+  }
+  return std::nullopt;
+}
+
 constexpr std::string_view kNoOptimizer = "an engine's tags are weights and kv_cache";
 
 }  // namespace
@@ -68,6 +78,9 @@ void Lifecycle::on(Request request) {
 std::variant<Lifecycle::Command, std::string> Lifecycle::interpret(const Request& request) const {
   if (running_phase_) {
     return fmt::format("the worker is busy in phase {}", name_of(*running_phase_));
+  }
+  if (loss_) {
+    return *loss_;
   }
   const Tags asleep = gate_.asleep();
   if (const auto* pause = std::get_if<PauseGeneration>(&request.body)) {
@@ -138,20 +151,18 @@ void Lifecycle::on(const StepEnded& ended) {
 }
 
 void Lifecycle::on(const EngineLost& lost) {
-  const std::string reason = fmt::format("engine {} {}", settings_.worker, lost.how);
+  loss_ = fmt::format("engine {} {}", settings_.worker, lost.how);
   if (running_phase_) {
-    effects_.emplace_back(Abandon{});
-    fail(reason);
+    abandon(*loss_);
   } else {
-    gate_.fail(reason);
+    gate_.fail(*loss_);
   }
 }
 
 void Lifecycle::on(const Tick& tick) {
   if (running_phase_ && now_ >= phase_start_ + settings_.timeout) {
-    effects_.emplace_back(Abandon{});
-    fail(fmt::format("waited {}s (update.timeout) for {}", to_seconds(settings_.timeout),
-                     tick.awaited.value_or(awaited_in(*command_->steps.front().action, settings_))));
+    abandon(fmt::format("waited {}s (update.timeout) for {}", to_seconds(settings_.timeout),
+                        tick.awaited.value_or(awaited_in(*command_->steps.front().action, settings_))));
   } else if (delayed_until_ && now_ >= *delayed_until_) {
     delayed_until_.reset();
     perform(std::nullopt);
@@ -199,7 +210,10 @@ void Lifecycle::start_step(const std::optional<Fault>& fault) {
   if (!fault) {
     perform(std::nullopt);
   } else if (fault->action == FaultAction::fail) {
-    fail("the job's faults asked for this failure");
+    abandon("the job's faults asked for this failure");
+  } else if (const auto blow = blow_to_engine(*fault)) {
+    effects_.emplace_back(StrikeEngine{*blow});
+    perform(std::nullopt);
   } else if (fault->action == FaultAction::crash) {
     effects_.emplace_back(Crash{});
   } else if (fault->action == FaultAction::delay && action != Action::copy) {
@@ -217,6 +231,11 @@ void Lifecycle::end_phase(PhaseStatus status) {
   const Phase phase = *std::exchange(running_phase_, std::nullopt);
   const Duration earlier = phase == Phase::verify ? std::exchange(verify_so_far_, {}) : Duration{};
   notify(PhaseEnded{command_->version, phase, status, to_seconds(earlier + now_ - phase_start_)});
+}
+
+void Lifecycle::abandon(const std::string& reason) {
+  effects_.emplace_back(Abandon{reason});
+  fail(reason);
 }
 
 void Lifecycle::fail(const std::string& reason) {

@@ -31,6 +31,7 @@ struct StepEnded {
   StepId step;
   Outcome outcome;
 };
+/// The engine has died or is being stopped. The next one gets a new Lifecycle.
 struct EngineLost {
   std::string how;
 };
@@ -50,8 +51,10 @@ struct Perform {
   /// A fault that has to be played out on the bytes themselves.
   std::optional<protocol::Fault> sabotage;
 };
-/// The step in progress is no longer awaited.
-struct Abandon {};
+/// The command has failed short of an outcome, so no step of it is awaited or will follow.
+struct Abandon {
+  std::string reason;
+};
 /// The request passed the gate. The engine's reply answers it.
 struct Admit {
   Request request;
@@ -59,9 +62,13 @@ struct Admit {
 struct Report {
   protocol::Envelope envelope;
 };
+/// Of the worker itself.
 struct Crash {};
+struct StrikeEngine {
+  protocol::Blow blow;
+};
 
-using Effect = std::variant<Perform, Abandon, Admit, Report, Crash>;
+using Effect = std::variant<Perform, Abandon, Admit, Report, Crash, StrikeEngine>;
 using Effects = std::vector<Effect>;
 
 struct LifecycleSettings {
@@ -103,12 +110,15 @@ class Lifecycle {
   void start_step(const std::optional<protocol::Fault>& fault);
   void perform(const std::optional<protocol::Fault>& sabotage);
   void end_phase(protocol::PhaseStatus status);
+  void abandon(const std::string& reason);
   void fail(const std::string& reason);
   void reply(protocol::RequestId id, protocol::Message body);
   void notify(protocol::Message body);
 
   LifecycleSettings settings_;
   Gate gate_;
+  /// How the engine ended, once it has.
+  std::optional<std::string> loss_;
   std::optional<Command> command_;
   StepId step_{};
   std::optional<protocol::Phase> running_phase_;

@@ -3,6 +3,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/read_until.hpp>
+#include <filesystem>
 #include <map>
 
 namespace baton::worker {
@@ -45,9 +46,9 @@ struct MemoryServer::State {
   std::map<std::string, memory::SharedMemory> offers;
 };
 
-MemoryServer::MemoryServer(process::Loop& loop, std::string path)
-    : path_(std::move(path)),
-      state_(std::make_unique<State>(State{Local::acceptor(loop.io(), Local::endpoint(path_))})) {
+MemoryServer::MemoryServer(process::Loop& loop, std::string path) : path_(std::move(path)) {
+  std::filesystem::remove(path_);
+  state_ = std::make_unique<State>(State{Local::acceptor(loop.io(), Local::endpoint(path_))});
   state_->accept();
 }
 
@@ -56,6 +57,8 @@ MemoryServer::~MemoryServer() = default;
 void MemoryServer::offer(const std::string& name, memory::SharedMemory memory) {
   state_->offers.insert_or_assign(name, std::move(memory));
 }
+
+bool MemoryServer::offers(const std::string& name) const { return state_->offers.contains(name); }
 
 void MemoryServer::withdraw(const std::string& name) { state_->offers.erase(name); }
 

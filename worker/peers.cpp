@@ -25,7 +25,13 @@ Peers::Peers(process::Loop& loop, std::string endpoint)
 
 void Peers::expect(Peer peer) {
   hub_.expect(peer);
-  callees_.emplace(peer.role, Callee{peer});
+  callees_.insert_or_assign(peer.role, Callee{peer});
+}
+
+void Peers::dismiss(PeerRole role) {
+  Callee& callee = callees_.at(role);
+  hub_.dismiss(callee.peer);
+  callee = Callee{callee.peer};
 }
 
 void Peers::call(PeerRole role, Message body, OnReply on_reply) {
@@ -39,7 +45,7 @@ void Peers::call(PeerRole role, Message body, OnReply on_reply) {
 }
 
 void Peers::serve(Peer peer, Server server) {
-  hub_.expect(peer);
+  hub_.expect(peer, Succession::allowed);
   servers_.emplace(peer, std::move(server));
 }
 
@@ -51,9 +57,7 @@ void Peers::receive(Peer peer, Envelope envelope) {
     }
     return;
   }
-  const OnReply answer = [this, peer, id = *envelope.id](Message reply) {
-    hub_.send(peer, Envelope::reply(id, std::move(reply)));
-  };
+  const OnReply answer = hub_.answerer(peer, *envelope.id);
   if (std::holds_alternative<Hello>(envelope.body)) {
     answer(Ok{});
     if (callee != callees_.end()) {

@@ -34,9 +34,12 @@ class Peers {
 
   /// At most one of each role.
   void expect(protocol::Peer peer);
+  /// Stops hearing the peer. No call to it is answered, until `expect` has made room for the next.
+  void dismiss(protocol::PeerRole role);
   /// A call to a peer that has not said hello yet waits for it.
   void call(protocol::PeerRole role, protocol::Message body, OnReply on_reply);
 
+  /// The peer may come back as a new incarnation, which gets no answer that was meant for the old one.
   void serve(protocol::Peer peer, Server server);
 
  private:

@@ -15,6 +15,11 @@ ScaleShare::ScaleShare(process::Background& background, const weights::Destinati
       staging_(staging),
       kernels_(kernels) {}
 
+void ScaleShare::withdraw() {
+  version_.reset();
+  failure_.reset();
+}
+
 void ScaleShare::settle(Version version, const Failure& failure) {
   version_ = version;
   failure_ = failure;
@@ -23,8 +28,17 @@ void ScaleShare::settle(Version version, const Failure& failure) {
   }
 }
 
+void ScaleShare::give_up(const std::string& reason) {
+  if (!version_) {
+    failure_ = reason;
+    for (const auto& [wanted, on_ready] : std::exchange(waiting_, {})) {
+      on_ready(reason);
+    }
+  }
+}
+
 void ScaleShare::await(Version version, OnReady on_ready) {
-  if (version_ == version) {
+  if (version_ == version || failure_) {
     on_ready(failure_);
   } else {
     waiting_.emplace_back(version, std::move(on_ready));

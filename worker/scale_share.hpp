@@ -23,9 +23,11 @@ class ScaleShare {
 
   /// The arena is about to change, or to sleep. Every rank pauses before any copies, so no rank is given the
   /// outcome of an earlier attempt.
-  void withdraw() { version_.reset(); }
+  void withdraw();
   /// This rank's own part of a copy has ended.
   void settle(protocol::Version version, const process::Background::Failure& failure);
+  /// No copy will end before the next pause, so no rank need wait for one. Scales that are there stay.
+  void give_up(const std::string& reason);
 
   /// Those who wait are told in the order that they came.
   void await(protocol::Version version, OnReady on_ready);
@@ -38,7 +40,7 @@ class ScaleShare {
   Arena& arena_;
   Staging& staging_;
   kernels::Kernels& kernels_;
-  /// Of the copy that ended last, and why it failed if it did.
+  /// Of the copy that ended last, and why it failed or why none will follow.
   std::optional<protocol::Version> version_;
   process::Background::Failure failure_;
   std::vector<std::pair<protocol::Version, OnReady>> waiting_;

@@ -55,7 +55,7 @@ TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory
       sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
       copy_(background_, sources_, intake_, scales_) {}
 
-void TorchEngine::start(OnOutcome done) {
+void TorchEngine::start(const std::optional<std::string>& rendezvous, OnOutcome done) {
   LoadModel load{.model_folder = settings_.model_folder,
                  .dtype = settings_.dtype,
                  .device = settings_.device,
@@ -70,10 +70,26 @@ void TorchEngine::start(OnOutcome done) {
     load.offsets.push_back(held.arrays.front().offset);
   }
   if (settings_.engine_rank) {
-    load.rendezvous = settings_.engine_rank->rendezvous;
+    load.rendezvous = rendezvous.value_or(settings_.engine_rank->rendezvous);
     load.startup_timeout_s = settings_.engine_rank->startup_timeout_s;
   }
   command(std::move(load), std::move(done));
+}
+
+void TorchEngine::release(std::function<void()> done) {
+  scales_.withdraw();
+  scales_.give_up("its engine was stopped");
+  // A wake that is still under way offers the arena first, so it is withdrawn only afterwards.
+  background_.run([this] { arena_.discard(); },
+                  [this, done = std::move(done)](const auto& /*failure*/) {
+                    memory_.withdraw("arena");
+                    done();
+                  });
+}
+
+void TorchEngine::abandon(const std::string& reason) {
+  copy_.abandon();
+  scales_.give_up(reason);
 }
 
 void TorchEngine::serve(Message request, std::function<void(Message)> answer) {
@@ -178,6 +194,11 @@ void TorchEngine::probe(OnOutcome done) {
 }
 
 void TorchEngine::map_weights(OnOutcome done) {
+  if (memory_.offers("arena")) {
+    // The engine may have mapped it in a wake that timed out, and would not follow to new memory.
+    run_on_memory([](Outcome&) {}, std::move(done));
+    return;
+  }
   auto shared = std::make_shared<memory::Descriptor>();
   run_on_memory([this, shared](Outcome&) { *shared = arena_.wake(); },
                 [this, shared, done = std::move(done)](Outcome outcome) {

@@ -18,9 +18,10 @@ class TorchEngine final : public Engine {
 
   ScaleShare& scales() { return scales_; }
 
-  void start(OnOutcome done) override;
+  void start(const std::optional<std::string>& rendezvous, OnOutcome done) override;
+  void release(std::function<void()> done) override;
   void perform(const Perform& step, OnOutcome done) override;
-  void abandon() override { copy_.abandon(); }
+  void abandon(const std::string& reason) override;
   std::optional<std::string> awaited() const override { return copy_.awaited(); }
   void serve(protocol::Message request, std::function<void(protocol::Message)> answer) override;
 

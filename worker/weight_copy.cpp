@@ -2,12 +2,22 @@
 
 #include <fmt/format.h>
 
-#include <thread>
+#include <condition_variable>
+#include <mutex>
 
 namespace baton::worker {
+namespace {
 
 using namespace protocol;
 using Failure = process::Background::Failure;
+
+void sleep_unless_stopped(Duration duration, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
+}
+
+}  // namespace
 
 WeightCopy::WeightCopy(process::Background& background, Sources& sources, Intake& intake, ScaleShare& scales)
     : background_(background), sources_(sources), intake_(intake), scales_(scales) {}
@@ -85,9 +95,9 @@ void WeightCopy::on_filled(std::size_t bucket, Message reply) {
 void WeightCopy::absorb(std::size_t bucket, std::vector<kernels::Digest> sent) {
   const std::optional<Fault> fault = bucket == 0 ? attempt_->step.sabotage : std::nullopt;
   background_.run(
-      [this, bucket, fault, sent = std::move(sent)] {
+      [this, bucket, fault, ended = attempt_->ended.get_token(), sent = std::move(sent)] {
         if (fault && fault->action == FaultAction::delay) {
-          std::this_thread::sleep_for(from_seconds(fault->seconds));
+          sleep_unless_stopped(from_seconds(fault->seconds), ended);
         }
         if (fault && fault->action == FaultAction::corrupt) {
           intake_.corrupt(bucket);
@@ -96,9 +106,9 @@ void WeightCopy::absorb(std::size_t bucket, std::vector<kernels::Digest> sent) {
           intake_.absorb(bucket, sent);
         }
       },
-      while_current([this](Failure failure) {
+      while_current([this, bucket](const Failure& failure) {
         ++attempt_->absorbed;
-        on_progress(std::move(failure));
+        on_progress(failure ? Failure(fmt::format("bucket {}: {}", bucket, *failure)) : std::nullopt);
       }));
 }
 
@@ -117,17 +127,21 @@ void WeightCopy::finish(Outcome outcome) {
   const std::shared_ptr<Attempt> attempt = std::exchange(attempt_, nullptr);
   const Engine::OnOutcome done = std::move(attempt->done);
   if (outcome.failure) {
-    sources_.reset();
-    scales_.settle(attempt->step.version, outcome.failure);
+    give_up(*attempt, *outcome.failure);
   }
   done(std::move(outcome));
 }
 
 void WeightCopy::abandon() {
   if (const std::shared_ptr<Attempt> attempt = std::exchange(attempt_, nullptr)) {
-    sources_.reset();
-    scales_.settle(attempt->step.version, "its copy was abandoned");
+    give_up(*attempt, "its copy was abandoned");
   }
+}
+
+void WeightCopy::give_up(Attempt& attempt, const std::string& reason) {
+  attempt.ended.request_stop();
+  sources_.reset();
+  scales_.settle(attempt.step.version, reason);
 }
 
 std::optional<std::string> WeightCopy::awaited() const {
@@ -136,7 +150,10 @@ std::optional<std::string> WeightCopy::awaited() const {
     names.push_back(sources_.trainer_of(worker));
   }
   if (attempt_ && attempt_->queued < attempt_->requested) {
-    names.push_back(sender_of(attempt_->queued));
+    names.push_back(fmt::format("{} (bucket {})", sender_of(attempt_->queued), attempt_->queued));
+  }
+  if (names.empty() && attempt_ && attempt_->absorbed < attempt_->queued) {
+    return fmt::format("its own reading of bucket {}", attempt_->absorbed);
   }
   return names.empty() ? std::nullopt
                        : std::optional(fmt::format("the weights from {}", fmt::join(names, " and ")));

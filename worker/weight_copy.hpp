@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <stop_token>
 
 #include "process/background.hpp"
 #include "worker/engine.hpp"
@@ -20,7 +21,7 @@ class WeightCopy {
   void start(const Perform& step, Engine::OnOutcome done);
   void abandon();
 
-  /// What a copy in progress is waiting for, if that is in another process.
+  /// What a copy in progress is waiting for.
   std::optional<std::string> awaited() const;
 
  private:
@@ -33,6 +34,8 @@ class WeightCopy {
     std::size_t absorbed = 0;
     /// The digests of those that have arrived ahead of their turn.
     std::map<std::size_t, std::vector<kernels::Digest>> early;
+    /// Cuts short a rehearsed delay, behind which a retry would have to wait.
+    std::stop_source ended;
   };
 
   /// Wraps a continuation so that it is dropped if the attempt has ended by then.
@@ -46,6 +49,7 @@ class WeightCopy {
   void absorb(std::size_t bucket, std::vector<kernels::Digest> sent);
   void on_progress(process::Background::Failure failure);
   void finish(Outcome outcome);
+  void give_up(Attempt& attempt, const std::string& reason);
   int worker_with(std::size_t bucket) const;
   std::string sender_of(std::size_t bucket) const;
 

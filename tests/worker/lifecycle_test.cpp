@@ -1,6 +1,6 @@
 // Runs the scripts in scenarios/. The engine's side does each step at once, unless a script says otherwise:
 //
-//   worker [config=JSON] [asleep] [no_digest] [no_probe] [fault=PHASE:VERSION:ACTION]
+//   worker [config=JSON] [asleep] [no_digest] [no_probe] [fault=PHASE:VERSION:ACTION[:ROLE]]
 //   pause_generation V [abort] | update_weights V | continue_generation V | sleep V TAG... [keep]
 //   wake_up V TAG... | generate | status | quietly COMMAND... | install V
 //   break ACTION | stall ACTION | unstall | wait SECONDS | engine_dies
@@ -36,8 +36,10 @@ LifecycleSettings settings_from(const Words& words) {
   std::ranges::replace(fault, ':', ' ');
   std::string phase;
   std::string action;
-  if (int version = 0; std::istringstream(fault) >> phase >> version >> action) {
-    settings.faults.push_back({parse<Phase>(phase), 0, Version{version}, parse<FaultAction>(action), 5});
+  std::string role;
+  if (int version = 0; std::istringstream(fault + " worker") >> phase >> version >> action >> role) {
+    settings.faults.push_back(
+        {parse<Phase>(phase), 0, Version{version}, parse<FaultAction>(action), 5, parse<PeerRole>(role)});
   }
   return settings;
 }
@@ -122,6 +124,8 @@ class Stage {
         if (auto line = describe(report->envelope.body)) {
           lines_.push_back(std::move(*line));
         }
+      } else if (const auto* strike = std::get_if<StrikeEngine>(&effect)) {
+        lines_.push_back(fmt::format("{} the engine", name_of(strike->blow)));
       } else {
         lines_.emplace_back(std::holds_alternative<Admit>(effect)   ? "admitted"
                             : std::holds_alternative<Crash>(effect) ? "crash"

@@ -56,6 +56,8 @@ class Crew:
 
     def connect(self, store: Store, socket_path: str, timeout_s: float) -> None:
         keys = [f"crew/{rank}" for rank in range(self.ranks)]
+        # An engine that was killed while it waited here has left its socket.
+        Path(socket_path).unlink(missing_ok=True)
         with socket.create_server(socket_path, family=socket.AF_UNIX, backlog=self.ranks) as server:
             server.settimeout(timeout_s)
             store.set(keys[self.rank], socket_path)
