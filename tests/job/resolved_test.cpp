@@ -50,7 +50,7 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192));
   ASSERT_EQ(job.faults.size(), 1);
   EXPECT_THAT(job.faults[0], testing::FieldsAre(protocol::Phase::wake, 1, protocol::Version{5},
-                                                protocol::FaultAction::delay, 0.2));
+                                                protocol::FaultAction::delay, 0.2, testing::_));
   EXPECT_EQ(load(kMinimal, {"cluster.device=cuda"}).job.cluster.device, DeviceKind::cuda);
   EXPECT_THAT(load(kMinimal).job.cluster, testing::FieldsAre(1, 1, std::nullopt, DeviceKind::automatic,
                                                              Offload::automatic, std::nullopt, 10min));
