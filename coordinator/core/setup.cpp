@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "coordinator/core/reachable_faults.hpp"
 #include "coordinator/core/summary.hpp"
 #include "process/python.hpp"
 #include "protocol/time.hpp"
@@ -11,8 +12,6 @@
 
 namespace baton::core {
 namespace {
-
-using protocol::Phase;
 
 void require_memory(const MemoryPlan& memory, const job::Origins& origins) {
   for (const DeviceGroup& group : memory.groups) {
@@ -24,32 +23,6 @@ void require_memory(const MemoryPlan& memory, const job::Origins& origins) {
                       "engine.parallel and trainer.sharding",
                       format_bytes(memory.peak_bytes(group)), group.footprint.describe(memory.peak_of(group)),
                       format_bytes(memory.budget)));
-    }
-  }
-}
-
-std::optional<std::string_view> why_never_reached(const protocol::Fault& fault, const Plan& plan) {
-  if ((fault.at == Phase::restore && !plan.model.restores()) ||
-      (fault.at == Phase::finalize && !plan.model.finalizes())) {
-    return "this quantization_config skips that phase. Choose another";
-  }
-  if (!plan.placement.has_engine(fault.worker)) {
-    return "that worker has a trainer rank and no engine. Choose a lower one";
-  }
-  if ((fault.at == Phase::sleep || fault.at == Phase::wake) && !plan.memory.offload) {
-    return "everything fits at once, so nothing sleeps. Set cluster.offload: always";
-  }
-  if (fault.at == Phase::sleep && fault.version == protocol::Version{0}) {
-    return "engines start asleep. Use version 1 or later";
-  }
-  return std::nullopt;
-}
-
-void require_reachable_faults(const job::LoadedJob& loaded, const Plan& plan) {
-  for (std::size_t index = 0; index < loaded.job.faults.size(); ++index) {
-    if (const auto reason = why_never_reached(loaded.job.faults[index], plan)) {
-      throw loaded.origins.blame(fmt::format("faults[{}].at", index),
-                                 fmt::format("this fault would never fire: {}", *reason));
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <fstream>
 
+#include "coordinator/job/faults.hpp"
 #include "coordinator/job/overrides.hpp"
 #include "coordinator/job/parallel_sizes.hpp"
 #include "coordinator/job/resolve.hpp"
@@ -69,14 +70,29 @@ void drop_trainer_keys(json::value& job, Reader reader) {
   }
 }
 
+void show_fault_defaults(const Job& job, Resolved& resolved) {
+  for (json::value* const form : {&resolved.value, &resolved.shown}) {
+    for (std::size_t i = 0; i < job.faults.size(); ++i) {
+      json::value& fault = form->at("faults").at(i);
+      fault.at("role") = protocol::name_of(job.faults[i].victim());
+      if (job.faults[i].victim() != protocol::PeerRole::task) {
+        fault.at("worker") = job.faults[i].worker;
+      }
+    }
+  }
+}
+
 /// Python gets no settings for a trainer that does not run, and the YAML none that loading would refuse.
-void drop_unread_keys(const Trainer& trainer, Resolved& resolved) {
-  if (!trainer.command.empty()) {
+void drop_unread_keys(const Job& job, Resolved& resolved) {
+  if (!job.recovery) {
+    resolved.shown.as_object().stable_erase("recovery");
+  }
+  if (!job.trainer.command.empty()) {
     for (const Reader reader : {Reader::built_in, Reader::adamw}) {
       drop_trainer_keys(resolved.value, reader);
       drop_trainer_keys(resolved.shown, reader);
     }
-  } else if (trainer.grpo.optimizer != "adamw") {
+  } else if (job.trainer.grpo.optimizer != "adamw") {
     drop_trainer_keys(resolved.shown, Reader::adamw);
   }
 }
@@ -99,7 +115,12 @@ LoadedJob load_job(const fs::path& file, const std::vector<std::string>& overrid
   }
   default_working_directory(root, resolved);
   Job job = to_job(resolved.value);
-  drop_unread_keys(job.trainer, resolved);
+  check_faults(job, origins, problems);
+  if (!problems.empty()) {
+    throw problems.error();
+  }
+  show_fault_defaults(job, resolved);
+  drop_unread_keys(job, resolved);
   return {std::move(job), json::serialize(resolved.value), write_yaml(resolved.shown), std::move(origins)};
 }
 

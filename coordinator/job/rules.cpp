@@ -1,9 +1,10 @@
 #include "coordinator/job/rules.hpp"
 
 #include <algorithm>
-#include <map>
+#include <boost/describe/enum_from_string.hpp>
 #include <optional>
 
+#include "coordinator/job/faults.hpp"
 #include "coordinator/job/node.hpp"
 #include "coordinator/job/parallel_sizes.hpp"
 #include "coordinator/job/schema.hpp"
@@ -22,6 +23,7 @@ class Rules {
     check_cluster();
     check_parallel();
     check_trainer();
+    check_recovery();
     if (is("engine.moe_layout", "blocked") && is("model.dtype", "float32")) {
       refuse("engine.moe_layout", "blocked needs bfloat16, but {} is float32. Use transposed, or bfloat16",
              cite("model.dtype"));
@@ -81,28 +83,24 @@ class Rules {
   }
 
   void check_engines_fill_their_devices(const std::string& key, std::int64_t ranks) {
-    const auto devices = integer("cluster.devices");
-    if (!devices || find("cluster.placement") == nullptr || find("cluster.trainer_devices") == nullptr) {
+    const auto available = engine_devices();
+    if (!available || *available % ranks == 0) {
       return;
     }
-    const bool separate = is("cluster.placement", "separate");
-    const std::int64_t trainers = separate ? integer("cluster.trainer_devices").value_or(*devices / 2) : 0;
-    if (trainers >= *devices || (*devices - trainers) % ranks == 0) {
-      return;
-    }
+    const std::int64_t devices = integer("cluster.devices").value();
     const std::string span =
         fmt::format("an engine spans {} devices{}", ranks,
                     key.ends_with(".ranks") ? "" : ", the least common multiple of its sizes");
     if (ranks > kMaxDevices) {
       refuse(key, "{}, and the limit is {}. Give sizes that divide one another", span, kMaxDevices);
-    } else if (separate) {
+    } else if (*available < devices) {
       refuse(key,
              "{}, but {} is {} and {} of them train, which leaves {}. Set cluster.devices and "
              "cluster.trainer_devices to leave a multiple of {}",
-             span, cite("cluster.devices"), *devices, trainers, *devices - trainers, ranks);
+             span, cite("cluster.devices"), devices, devices - *available, *available, ranks);
     } else {
       refuse(key, "{}, but {} is {}. Set cluster.devices to {} or a multiple of it", span,
-             cite("cluster.devices"), *devices, ranks);
+             cite("cluster.devices"), devices, ranks);
     }
   }
 
@@ -139,14 +137,26 @@ class Rules {
     }
   }
 
+  void check_recovery() {
+    if (is("update.on_failure", "halt")) {
+      for (const Key& setting : schema().find("recovery")->keys) {
+        if (const std::string key = join_key("recovery", setting.name); is_set(key)) {
+          refuse(key, "has no effect while {} is halt. Use retry, or remove this", cite("update.on_failure"));
+        }
+      }
+      return;
+    }
+    const auto devices = engine_devices();
+    const auto ranks = integer("engine.parallel.ranks");
+    if (devices && ranks && *devices % *ranks == 0 && integer("recovery.min_engines") > *devices / *ranks) {
+      refuse("recovery.min_engines",
+             "is more than the job's number of engines, which is {}. Give at most that", *devices / *ranks);
+    }
+  }
+
   void check_fault_action(const std::string& fault) {
-    const std::string at = fault + ".at";
     const std::string action = fault + ".action";
     const std::string delay = fault + ".delay";
-    if ((is(action, "corrupt") || is(action, "drop")) && is_set(at) && !is(at, "copy") &&
-        !is(at, "finalize")) {
-      refuse(action, "{} cannot happen at {}. Use it at copy or finalize", text(action), text(at));
-    }
     if (is(action, "delay") && is(delay, nullptr)) {
       refuse(delay, "missing. The action delay needs its length, as in `delay: 2s`");
     }
@@ -158,7 +168,9 @@ class Rules {
   void check_fault_place(const std::string& fault) {
     const auto worker = integer(fault + ".worker");
     const auto version = integer(fault + ".version");
-    if (const auto devices = integer("cluster.devices"); worker && devices && *worker >= *devices) {
+    if (worker && is_for_the_task(fault)) {
+      refuse(fault + ".worker", "the task process is on no device. Remove this, or give another role");
+    } else if (const auto devices = integer("cluster.devices"); worker && devices && *worker >= *devices) {
       refuse(fault + ".worker", "there is no worker {}, as {} is {}. Workers count from 0", *worker,
              cite("cluster.devices"), *devices);
     }
@@ -166,13 +178,26 @@ class Rules {
       refuse(fault + ".version", "{} is never reached, as {} is {}. Give a version from 0 to {}", *version,
              cite("schedule.steps"), *steps, *steps);
     }
-    if (worker && version && is_set(fault + ".at")) {
-      const auto [first, is_new] = faults_.try_emplace({text(fault + ".at"), *worker, *version}, fault);
-      if (!is_new) {
-        refuse(fault, "has the same phase, worker and version as {}. Keep one of the two",
-               cite(first->second));
-      }
+  }
+
+  bool is_for_the_task(const std::string& fault) const {
+    protocol::Phase at{};
+    if (is(fault + ".role", nullptr) && is_set(fault + ".at") &&
+        boost::describe::enum_from_string(text(fault + ".at").c_str(), at)) {
+      return default_victim(at) == protocol::PeerRole::task;
     }
+    return is(fault + ".role", "task");
+  }
+
+  /// Nothing if the cluster's keys are refused.
+  std::optional<std::int64_t> engine_devices() const {
+    const auto devices = integer("cluster.devices");
+    if (!devices || find("cluster.placement") == nullptr || find("cluster.trainer_devices") == nullptr) {
+      return std::nullopt;
+    }
+    const bool separate = is("cluster.placement", "separate");
+    const std::int64_t trainers = separate ? integer("cluster.trainer_devices").value_or(*devices / 2) : 0;
+    return trainers < *devices ? std::optional(*devices - trainers) : std::nullopt;
   }
 
   const json::value* find(std::string key) const {
@@ -211,8 +236,6 @@ class Rules {
   const json::value& job_;
   const Origins& origins_;
   Problems& problems_;
-  /// The first fault at each phase, worker and version.
-  std::map<std::tuple<std::string, std::int64_t, std::int64_t>, std::string> faults_;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ using enum Type;
 
 // The bounds on counts keep prompts * samples_per_prompt and micro_batch_size * accumulation within an int.
 constexpr double kMaxSteps = 10'000'000;
+constexpr double kMaxAttempts = 1'000'000;
 constexpr double kMaxBytes = 0x1p50;
 constexpr Range kDuration{1, 720 * 3'600'000.0};
 constexpr Range kPositive{.excludes_min = true};
@@ -108,8 +109,8 @@ Key schedule_keys() {
       default_only({"max_staleness", integer, "0", "How many versions a sample may lag the trainer.",
                     {0, kMaxSteps}},
                    "Use 0, which trains on samples from the newest weights"),
-      default_only({"checkpoint_every", integer, kUnset, "Steps between checkpoints.", {1, kMaxSteps}},
-                   "Remove the key: there are no checkpoints so far, and the model is saved when the run ends"),
+      or_null({"checkpoint_every", integer, "50",
+               "Steps between checkpoints. The last step has one too, and with `null` no other does.", {1, kMaxSteps}}),
   });
 }
 
@@ -187,8 +188,8 @@ Key engine_keys() {
 
 Key update_keys() {
   return group("update", {
-      default_only(one_of("on_failure", {"halt", "retry"}, "halt", "What follows a failed update."),
-                   "Use halt, which ends the job when an update fails"),
+      one_of("on_failure", {"halt", "retry"}, "retry",
+             "`retry` recovers from a failed update and from a lost process. `halt` ends the job at any failure."),
       {"timeout", duration, "60s", "The deadline for each phase.", kDuration},
       {"digest", boolean, "true", "Check the engine's bytes against the trainer's."},
       {"probe", boolean, "true", "Check the engine's log-probabilities for a short text against the trainer's."},
@@ -199,13 +200,29 @@ Key update_keys() {
   });
 }
 
+Key recovery_keys() {
+  return group("recovery", {
+      {"update_retries", integer, "1", "How often a failed update is sent again before its engine is restarted.",
+       {0, kMaxAttempts}},
+      {"max_restarts", integer, "3",
+       "Restarts for each engine, for the trainer and for the task process. Past it, an engine is retired, and "
+       "either of the others ends the job.", {0, kMaxAttempts}},
+      {"min_engines", integer, "1", "The job fails when fewer engines than this are left unretired.", {1, kMaxDevices}},
+  });
+}
+
 Key fault_keys() {
   return {.name = "faults", .type = list, .keys = {
       one_of("at", names_of<protocol::Phase>(), kRequired, "The phase in which the fault fires."),
-      {"worker", integer, "0", "A worker that has an engine. Those come first.", {0, kMaxDevices - 1}},
-      {"version", integer, kRequired, "The version being installed, at most `schedule.steps`.", {0, kMaxSteps}},
+      one_of("role", names_of<protocol::PeerRole>(), kUnset,
+             "The process that suffers it. Unset: `task` at `take_prompts` and `score`, `trainer` at `train` and "
+             "`checkpoint`, and otherwise `worker`."),
+      {"worker", integer, kUnset, "That process's device; the task has none. Unset: the first that has the role.",
+       {0, kMaxDevices - 1}},
+      {"version", integer, kRequired,
+       "The version being made, or at `checkpoint` being saved. At most `schedule.steps`.", {0, kMaxSteps}},
       one_of("action", names_of<protocol::FaultAction>(), kRequired,
-             "What happens. `corrupt` and `drop` go with `copy` or `finalize`, the rest with any phase."),
+             "What happens. `fail`, `corrupt` and `drop` need a role that works in the phase."),
       {"delay", duration, kUnset, "How long to wait. Required by the action `delay`, and only for it.", kDuration},
   }};
 }
@@ -232,6 +249,7 @@ const Key& schema() {
                  trainer_keys(),
                  engine_keys(),
                  update_keys(),
+                 recovery_keys(),
                  fault_keys()});
   return root;
 }

@@ -1,8 +1,11 @@
 #include "coordinator/job/to_job.hpp"
 
+#include <algorithm>
 #include <boost/describe/enum_from_string.hpp>
 #include <boost/json/serialize.hpp>
 #include <cmath>
+
+#include "coordinator/job/faults.hpp"
 
 namespace baton::job {
 namespace {
@@ -97,14 +100,32 @@ Trainer to_trainer(Field trainer) {
           .logprob_alarm = trainer["logprob_alarm"].as<double>()};
 }
 
-std::vector<protocol::Fault> to_faults(Field list) {
+Schedule to_schedule(Field schedule) {
+  const int steps = schedule["steps"].maybe<int>().value_or(0);
+  return {.steps = steps,
+          .checkpoint_every = schedule["checkpoint_every"].maybe<int>().value_or(std::max(steps, 1))};
+}
+
+std::optional<Recovery> to_recovery(Field job) {
+  if (job["update"]["on_failure"].as<std::string>() == "halt") {
+    return std::nullopt;
+  }
+  return Recovery{.update_retries = job["recovery"]["update_retries"].as<int>(),
+                  .max_restarts = job["recovery"]["max_restarts"].as<int>(),
+                  .min_engines = job["recovery"]["min_engines"].as<int>()};
+}
+
+std::vector<protocol::Fault> to_faults(Field list, const Cluster& cluster) {
   std::vector<protocol::Fault> faults;
   for (const Field& fault : list.items()) {
-    faults.push_back({.at = fault["at"].as<protocol::Phase>(),
-                      .worker = fault["worker"].as<int>(),
+    const auto at = fault["at"].as<protocol::Phase>();
+    const auto role = fault["role"].maybe<protocol::PeerRole>().value_or(default_victim(at));
+    faults.push_back({.at = at,
+                      .worker = fault["worker"].maybe<int>().value_or(first_device_with(role, cluster)),
                       .version = protocol::Version{fault["version"].as<std::int32_t>()},
                       .action = fault["action"].as<protocol::FaultAction>(),
-                      .seconds = fault["delay"].maybe<double>().value_or(0)});
+                      .seconds = fault["delay"].maybe<double>().value_or(0),
+                      .role = role});
   }
   return faults;
 }
@@ -113,6 +134,7 @@ std::vector<protocol::Fault> to_faults(Field list) {
 
 Job to_job(const json::value& resolved) {
   const Field job(resolved);
+  const Cluster cluster = to_cluster(job["cluster"]);
   return {
       .run_dir = job["run_dir"].as<std::string>(),
       .seed = job["seed"].as<std::uint64_t>(),
@@ -133,8 +155,8 @@ Job to_job(const json::value& resolved) {
                   .temperature = job["rollout"]["temperature"].as<double>(),
                   .top_p = job["rollout"]["top_p"].as<double>(),
                   .timeout = job["rollout"]["timeout"].as<Duration>()},
-      .schedule = {.steps = job["schedule"]["steps"].maybe<int>().value_or(0)},
-      .cluster = to_cluster(job["cluster"]),
+      .schedule = to_schedule(job["schedule"]),
+      .cluster = cluster,
       .trainer = to_trainer(job["trainer"]),
       .engine = {.moe_layout = job["engine"]["moe_layout"].as<std::string>(),
                  .max_batch = job["engine"]["max_batch"].as<int>(),
@@ -144,7 +166,8 @@ Job to_job(const json::value& resolved) {
                  .probe = job["update"]["probe"].as<bool>(),
                  .probe_tolerance = job["update"]["probe_tolerance"].maybe<double>(),
                  .bucket_size = job["update"]["bucket_size"].maybe<Bytes>()},
-      .faults = to_faults(job["faults"]),
+      .recovery = to_recovery(job),
+      .faults = to_faults(job["faults"], cluster),
   };
 }
 

@@ -143,8 +143,28 @@ TEST_F(Resolving, AFaultThatCouldNeverFireIsRefused) {
            Overrides{"faults=[{at: wake, version: 1, action: fail}]", "cluster.offload=auto"},
            Overrides{"faults=[{at: copy, version: 1, worker: 1, action: fail}]",
                      "cluster={devices: 2, placement: separate}"},
+           Overrides{"faults=[{at: wake, version: 0, role: trainer, action: fail}]"},
        }) {
     EXPECT_THAT(refusal(overrides), HasSubstr("faults[0].at: this fault would never fire")) << overrides[0];
+  }
+}
+
+TEST_F(Resolving, AFaultNeedsItsVictimOnTheDevice) {
+  const auto apart = [](std::string_view fault) {
+    return Overrides{"faults=[{version: 1, " + std::string(fault) + "}]",
+                     "cluster={devices: 2, placement: separate}"};
+  };
+  for (const auto& [fault, reason] : {
+           std::pair{"at: copy, role: engine, worker: 1, action: crash", "and no engine"},
+           std::pair{"at: train, worker: 0, action: crash", "and no trainer rank"},
+           std::pair{"at: generate, worker: 1, action: drop", "needs a device with an engine"},
+           std::pair{"at: copy, role: trainer, action: corrupt", "needs a device with an engine"},
+       }) {
+    EXPECT_THAT(refusal(apart(fault)), HasSubstr(reason)) << fault;
+  }
+  for (const char* fault : {"at: copy, worker: 1, action: crash", "at: generate, worker: 1, action: hang",
+                            "at: copy, role: trainer, action: crash", "at: train, action: fail"}) {
+    EXPECT_NO_THROW(resolve(apart(fault))) << fault;
   }
 }
 

@@ -1,5 +1,8 @@
 #include <fmt/core.h>
 
+#include <map>
+#include <set>
+
 #include "tests/job/job_folder.hpp"
 
 namespace baton::job {
@@ -60,27 +63,84 @@ TEST_F(Combinations, AFaultThatCouldNeverFireIsRefused) {
       {"faults: [{at: copy, action: fail}]", "5: faults[0].version: missing"},
       {"faults: [{at: copy, version: 3, action: delay}]", "5: faults[0].delay: missing"},
       {"faults: [{at: copy, version: 0, action: hang, delay: 1s}]", "5: faults[0].delay: has no effect"},
-      {"faults:\n- {at: copy, version: 1, action: fail}\n- {at: copy, worker: 0, version: 1, action: hang}",
-       "7: faults[1]: has the same phase, worker and version as faults[0] (jobs/job.yaml:6)"},
+      {"faults: [{at: checkpoint, version: 2, action: fail}]", "5: faults[0].version: 2 has no checkpoint"},
+      {"faults: [{at: score, worker: 0, version: 1, action: fail}]",
+       "5: faults[0].worker: the task process is on no device"},
+      {"faults: [{at: copy, role: task, worker: 0, version: 1, action: crash}]",
+       "5: faults[0].worker: the task process is on no device"},
   });
+  for (const std::string_view at : {"take_prompts", "generate", "score", "train", "checkpoint"}) {
+    expect_overrides_refused({{fmt::format("faults=[{{at: {}, version: 0, action: crash}}]", at),
+                               "faults[0].version: version 0 is the starting weights"}});
+  }
+  EXPECT_EQ(refusal(kMinimal,
+                    {"faults=[{at: checkpoint, version: 2, action: fail}]", "schedule.checkpoint_every=2"}),
+            "accepted");
 }
 
-TEST_F(Combinations, OnlyCopyAndFinalizeCanCorruptOrDrop) {
-  for (const std::string_view at :
-       {"pause", "flush", "restore", "copy", "finalize", "verify", "continue_generation", "sleep", "wake"}) {
-    for (const std::string_view action : {"fail", "crash", "hang", "corrupt", "drop", "delay"}) {
-      const std::string faults = fmt::format("faults=[{{at: {}, version: 1, action: {}, delay: {}}}]", at,
-                                             action, action == "delay" ? "1s" : "null");
-      if ((action == "corrupt" || action == "drop") && at != "copy" && at != "finalize") {
-        expect_overrides_refused(
-            {{faults, fmt::format("faults[0].action: {} cannot happen at {}", action, at)}});
-      } else {
-        const protocol::Fault fault = load(kMinimal, {faults}).job.faults.at(0);
-        EXPECT_EQ(protocol::name_of(fault.at), at);
-        EXPECT_EQ(protocol::name_of(fault.action), action);
+TEST_F(Combinations, OnlyARoleThatWorksInAPhaseCanFailCorruptOrDrop) {
+  const std::set<std::string> of_an_engine{
+      "pause", "flush", "restore", "copy", "finalize", "verify", "continue_generation",
+      "sleep", "wake",  "generate"};
+  const std::map<std::string, std::set<std::string>> work{
+      {"worker", of_an_engine},
+      {"engine", of_an_engine},
+      {"trainer", {"train", "checkpoint", "sleep", "wake", "copy"}},
+      {"task", {"take_prompts", "score"}}};
+  std::set<std::string> phases = of_an_engine;
+  phases.insert({"take_prompts", "score", "train", "checkpoint"});
+  for (const auto& [role, its_phases] : work) {
+    for (const std::string& at : phases) {
+      for (const std::string_view action : {"fail", "crash", "hang", "corrupt", "drop", "delay"}) {
+        const std::string faults =
+            fmt::format("faults=[{{at: {}, role: {}, version: 3, action: {}, delay: {}}}]", at, role, action,
+                        action == "delay" ? "1s" : "null");
+        if (action == "crash" || action == "hang" || action == "delay" || its_phases.contains(at)) {
+          const protocol::Fault fault = load(kMinimal, {faults}).job.faults.at(0);
+          EXPECT_EQ(protocol::name_of(fault.at), at);
+          EXPECT_EQ(protocol::name_of(fault.victim()), role);
+          EXPECT_EQ(protocol::name_of(fault.action), action);
+        } else {
+          expect_overrides_refused({{faults, fmt::format("faults[0].action: {} cannot happen to the {} at {}",
+                                                         action, role, at)}});
+        }
       }
     }
   }
+}
+
+TEST_F(Combinations, AFaultsVictimFollowsFromItsPhase) {
+  using enum protocol::PeerRole;
+  const Job job = load(kMinimal + R"(cluster: {devices: 3, placement: separate}
+faults:
+  - &first {at: take_prompts, version: 3, action: crash}
+  - {<<: *first, at: score}
+  - {<<: *first, at: train}
+  - {<<: *first, at: checkpoint}
+  - {<<: *first, at: generate}
+  - {<<: *first, role: trainer}
+  - *first)")
+                      .job;
+  std::vector<std::pair<protocol::PeerRole, int>> victims;
+  victims.reserve(job.faults.size());
+  for (const protocol::Fault& fault : job.faults) {
+    victims.emplace_back(fault.victim(), fault.worker);
+  }
+  EXPECT_EQ(victims,
+            (decltype(victims){
+                {task, 0}, {task, 0}, {trainer, 2}, {trainer, 2}, {worker, 0}, {trainer, 2}, {task, 0}}));
+}
+
+TEST_F(Combinations, RecoveryNeedsRetryAndEnoughEngines) {
+  expect_lines_refused({
+      {"update: {on_failure: halt}\nrecovery: {max_restarts: 3}",
+       "6: recovery.max_restarts: has no effect while update.on_failure (jobs/job.yaml:5) is halt"},
+      {"recovery: {min_engines: 2}",
+       "5: recovery.min_engines: is more than the job's number of engines, which is 1"},
+      {"recovery: {min_engines: 3}\ncluster: {devices: 8, placement: separate}\nengine: {parallel: {ep: 2}}",
+       "5: recovery.min_engines: is more than the job's number of engines, which is 2"},
+  });
+  EXPECT_EQ(refusal(kMinimal, {"recovery.min_engines=2", "cluster.devices=2"}), "accepted");
 }
 
 }  // namespace

@@ -149,11 +149,9 @@ TEST_F(Keys, DurationsAndSizesNeedAUnit) {
 TEST_F(Keys, WhatIsNotBuiltIsRefusedWithAnAlternative) {
   expect_overrides_refused({
       {"schedule.max_staleness=1", R"(schedule.max_staleness: "1" is not supported yet. Use 0)"},
-      {"schedule.checkpoint_every=50", R"(schedule.checkpoint_every: "50" is not supported yet. Remove)"},
       {"cluster.launcher=slurm", R"(cluster.launcher: "slurm" is not supported yet. Use local)"},
       {"engine.kind=vllm", R"(engine.kind: "vllm" is not supported yet. Use torch)"},
       {"engine.kind=sglang", R"(engine.kind: "sglang" is not supported yet. Use torch)"},
-      {"update.on_failure=retry", R"(update.on_failure: "retry" is not supported yet. Use halt)"},
   });
 }
 

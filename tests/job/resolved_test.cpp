@@ -20,14 +20,15 @@ model: {path: owner/name, train_path: owner/wide, dtype: float32, quantization_c
 data: {path: prompts.jsonl, prompt_key: question, label_key: null, chat: true, shuffle: false}
 reward: {function: rewards.py:score, timeout: 500ms}
 rollout: {prompts: 2, samples_per_prompt: 3, max_new_tokens: 4, temperature: 0.6, top_p: 0.9, timeout: 1.5m}
-schedule: {steps: 5}
+schedule: {steps: 5, checkpoint_every: 2}
 cluster: {devices: 2, device: cpu, offload: always, memory: 512MiB, startup_timeout: 2h}
 trainer: {timeout: 3s, logprob_alarm: 0.5, learning_rate: 3e-4, beta1: 0.8, beta2: 0.95, epsilon: 1e-5,
           weight_decay: 0.01, max_grad_norm: 2, clip_range: 0.3, micro_batch_size: 6, accumulation: 9,
           activation_checkpointing: true, kl_coefficient: 0.04, reference_model: tiny, sharding: fsdp2}
 engine: {moe_layout: transposed, max_batch: 10, parallel: {ep: 2, expert_placement: round_robin}}
 update: {timeout: 4s, digest: false, probe_tolerance: 0.25, bucket_size: 8KiB}
-faults: [{at: wake, worker: 1, version: 5, action: delay, delay: 200ms}]
+recovery: {update_retries: 0, max_restarts: 7, min_engines: 1}
+faults: [{at: wake, role: engine, worker: 1, version: 5, action: delay, delay: 200ms}]
 )";
 
 TEST_F(Resolution, EveryKeyReachesItsField) {
@@ -38,7 +39,7 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
               testing::FieldsAre(root_ / "jobs/prompts.jsonl", "question", std::nullopt, true, false));
   EXPECT_EQ(job.reward.timeout, 500ms);
   EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s));
-  EXPECT_EQ(job.schedule.steps, 5);
+  EXPECT_THAT(job.schedule, testing::FieldsAre(5, 2));
   EXPECT_THAT(job.cluster,
               testing::FieldsAre(2, 1, std::nullopt, DeviceKind::cpu, Offload::always, 512U << 20U, 2h));
   EXPECT_TRUE(job.trainer.command.empty());
@@ -48,17 +49,25 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
                                                    9, true, 0.04, (root_ / "jobs/tiny").native()));
   EXPECT_THAT(job.engine, testing::FieldsAre("transposed", 10, HasSubstr(R"("ep":2)")));
   EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192));
+  EXPECT_THAT(job.recovery, testing::Optional(testing::FieldsAre(0, 7, 1)));
   ASSERT_EQ(job.faults.size(), 1);
-  EXPECT_THAT(job.faults[0], testing::FieldsAre(protocol::Phase::wake, 1, protocol::Version{5},
-                                                protocol::FaultAction::delay, 0.2, testing::_));
+  EXPECT_THAT(job.faults[0],
+              testing::FieldsAre(protocol::Phase::wake, 1, protocol::Version{5}, protocol::FaultAction::delay,
+                                 0.2, protocol::PeerRole::engine));
   EXPECT_EQ(load(kMinimal, {"cluster.device=cuda"}).job.cluster.device, DeviceKind::cuda);
   EXPECT_THAT(load(kMinimal).job.cluster, testing::FieldsAre(1, 1, std::nullopt, DeviceKind::automatic,
                                                              Offload::automatic, std::nullopt, 10min));
 }
 
+TEST_F(Resolution, AJobThatWasResolvedForFormatOneStillLoads) {
+  const Job job = load(kMinimal, {"update.on_failure=halt", "schedule.checkpoint_every=null"}).job;
+  EXPECT_FALSE(job.recovery);
+  EXPECT_EQ(job.schedule.checkpoint_every, job.schedule.steps);
+}
+
 TEST_F(Resolution, PythonGetsDefaultsSecondsBytesAndNulls) {
   const json::value job = json::parse(load(kMinimal, {"update.bucket_size=1MiB"}).json);
-  EXPECT_EQ(job.at("update"), json::parse(R"({"on_failure": "halt", "timeout": 60.0, "digest": true,
+  EXPECT_EQ(job.at("update"), json::parse(R"({"on_failure": "retry", "timeout": 60.0, "digest": true,
       "probe": true, "probe_tolerance": null, "bucket_size": 1048576})"));
   EXPECT_EQ(job.at("trainer"), json::parse(R"({"command": null, "working_directory": null, "timeout": 1800.0,
       "logprob_alarm": 0.1, "sharding": "replicated",
@@ -106,6 +115,8 @@ TEST_F(Resolution, TheYamlLoadsAsTheSameJobFromAnotherFolder) {
   const std::vector<std::pair<std::string, Overrides>> jobs = {
       {kMinimal, {}},
       {kFull, {}},
+      {kMinimal, {"update.on_failure=halt"}},
+      {kMinimal, {"faults=[{at: score, version: 1, action: fail}, {at: train, version: 1, action: fail}]"}},
       {kMinimal,
        {"trainer.optimizer=sgd", "data.label_key='null'", "data.prompt_key=1", "run_dir='é #1: a'"}},
       {kMinimal + "trainer: {command: [python, loop.py]}", {}},

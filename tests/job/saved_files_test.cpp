@@ -56,8 +56,9 @@ TEST_F(SavedFiles, AMergeYieldsToWrittenKeysAndToEarlierMerges) {
     - &second {version: 2, <<: *first, action: hang}
     - {<<: [*second, *first], at: verify})")
                       .job;
-  EXPECT_THAT(job.faults.at(2), testing::FieldsAre(protocol::Phase::verify, 0, protocol::Version{2},
-                                                   protocol::FaultAction::hang, 0, testing::_));
+  EXPECT_THAT(job.faults.at(2),
+              testing::FieldsAre(protocol::Phase::verify, 0, protocol::Version{2},
+                                 protocol::FaultAction::hang, 0, protocol::PeerRole::worker));
   expect_lines_refused({
       {"rollout: &r {prompts: 2}\nupdate: {<<: *r}", "5: update.prompts: misplaced key"},
       {"update: {<<: 1}", "5: update.<<: only mappings can be merged"},
