@@ -1,67 +1,27 @@
 #include "coordinator/commands.hpp"
 
 #include <fmt/core.h>
-#include <spdlog/spdlog.h>
 
 #include "coordinator/plan_report.hpp"
-#include "coordinator/progress.hpp"
-#include "coordinator/run_folder.hpp"
+#include "coordinator/recorder.hpp"
 #include "coordinator/shell.hpp"
+#include "coordinator/status.hpp"
 
 namespace baton::coordinator {
 namespace {
 
-/// Writes the core's records to the run folder and the terminal.
-class Recorder {
- public:
-  Recorder(const job::LoadedJob& loaded, const core::Setup& setup)
-      : folder_(loaded), progress_(loaded.job.schedule.steps), models_{core::final_model_folder(loaded.job)} {
-    if (setup.quantizes) {
-      models_.push_back(core::quantized_model_folder(loaded.job));
-    }
+void print_lines(const std::vector<std::string>& lines) {
+  for (const std::string& line : lines) {
+    fmt::print("{}\n", line);
   }
+  std::fflush(stdout);
+}
 
-  void operator()(const core::PhaseRecord& record) { folder_.write(record); }
-  void operator()(const core::UpdateRecord& record) { folder_.write(record); }
-  void operator()(const protocol::Fault& fault) { folder_.write(fault); }
-
-  void operator()(const core::StepRecord& record) {
-    folder_.write(record);
-    progress_.show(record);
+void print_changes(const RunFolder& folder) {
+  for (const job::Change& change : folder.changes()) {
+    fmt::print("{} was {}, and is now {}\n", change.key, change.before, change.now);
   }
-
-  void operator()(const core::Alarm& alarm) {
-    folder_.write(alarm);
-    if (alarms_shown_.insert(alarm.kind).second) {
-      progress_.interrupt();
-      spdlog::warn("step {}: {} Later alarms are in events.jsonl.", alarm.step, alarm.message);
-    }
-  }
-
-  void operator()(core::End end) {
-    for (const std::filesystem::path& model : models_) {
-      if (!end.failure && !std::filesystem::exists(model / "config.json")) {
-        end.failure = fmt::format("trainer 0 left without saving a model in {}", model.string());
-      }
-    }
-    progress_.interrupt();
-    folder_.write(end);
-    if (end.failure) {
-      throw std::runtime_error(*end.failure);
-    }
-    fmt::print("done: the trained model is in {}{}\n", models_.front().string(),
-               models_.size() > 1 ? ", and quantized in " + models_.back().string() : "");
-  }
-
-  void operator()(const auto& /*record*/) {}
-
- private:
-  RunFolder folder_;
-  Progress progress_;
-  /// The trained model, and then any quantized form of it.
-  std::vector<std::filesystem::path> models_;
-  std::set<std::string> alarms_shown_;
-};
+}
 
 }  // namespace
 
@@ -74,15 +34,36 @@ void check(const job::LoadedJob& loaded) {
 }
 
 void run(const job::LoadedJob& loaded) {
-  RunFolder::require_unused(loaded);
-  Shell shell;
-  const core::Setup setup = shell.prepare(loaded);
-  Recorder recorder(loaded, setup);
-  for (const std::string& line : setup.summary) {
-    fmt::print("{}\n", line);
+  RunFolder folder(loaded);
+  std::optional<Shell> shell(std::in_place);
+  const core::Setup setup = shell->prepare(loaded);
+  folder.accept(setup.inputs);
+  print_changes(folder);
+  if (folder.is_done()) {
+    fmt::print("done already, at step {}, so nothing was run: {}\n", loaded.job.schedule.steps,
+               where_the_model_is(loaded.job));
+    return;
   }
-  std::fflush(stdout);
-  shell.run(setup, {}, {[&](const core::Record& record) { std::visit(recorder, record); }});
+  print_lines(folder.begin());
+  print_lines(setup.summary);
+
+  Recorder recorder(folder, setup);
+  // A copy, since the folder's own changes as the job runs.
+  const core::History history = folder.history();
+  try {
+    shell->run(setup, history,
+               {.record = [&](const core::Record& record) { std::visit(recorder, record); },
+                .snapshot = [&](const core::Snapshot& snapshot) { folder.show(snapshot); }});
+  } catch (const std::exception& error) {
+    recorder(core::End{.failure = error.what()});
+  }
+  // No process may still write to the folder when it is tidied.
+  shell.reset();
+  recorder.conclude();
+}
+
+void status(const std::filesystem::path& run_dir, bool as_json) {
+  fmt::print("{}\n", status_report(run_dir, as_json));
 }
 
 void plan(const job::LoadedJob& loaded, bool as_json) {

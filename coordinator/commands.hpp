@@ -8,5 +8,6 @@ namespace baton::coordinator {
 void check(const job::LoadedJob& loaded);
 void run(const job::LoadedJob& loaded);
 void plan(const job::LoadedJob& loaded, bool as_json);
+void status(const std::filesystem::path& run_dir, bool as_json);
 
 }  // namespace baton::coordinator

@@ -18,6 +18,8 @@ int main(int argc, char** argv) try {
   spdlog::set_pattern("%n: %^%l%$: %v");
   // A job must not end because whatever read its progress did. A handler, unlike SIG_IGN, is not inherited.
   std::signal(SIGPIPE, [](int) {});
+  // A write past the limit on file size then fails with an error that names the file.
+  std::signal(SIGXFSZ, [](int) {});
 
   CLI::App app("Runs the RL post-training loop of a language model.", "baton");
   app.require_subcommand(1);
@@ -33,26 +35,33 @@ int main(int argc, char** argv) try {
     command->footer(fmt::format("Example: baton {} job.yaml {}", name, example));
     return command;
   };
-  const CLI::App* run = add_command("run", "Run a job", "schedule.steps=20 run_dir=runs/short");
+  const CLI::App* run = add_command("run", "Run a job, or resume it", "schedule.steps=20 run_dir=runs/short");
   add_command("check", "Check a job, its model, data and reward, and print it resolved", "schedule.steps=20");
   CLI::App* plan =
       add_command("plan", "Show who would hold and move what, from the model's config.json alone",
                   "engine.parallel.ep=8 cluster.memory=64GiB");
   bool as_json = false;
   plan->add_flag("--json", as_json, "Print JSON in place of the tables");
+  std::string run_dir;
+  CLI::App* status = app.add_subcommand("status", "Show a job's state, its workers, and whom it waits for");
+  status->add_option("run_dir", run_dir, "The job's run folder")->required();
+  status->add_flag("--json", as_json, "Print JSON in place of the text");
+  status->footer("Example: baton status runs/short");
   // The same flag before the command's name, left out of the help.
   app.add_flag("--json", as_json)->group("");
   try {
     app.parse(argc, argv);
-    if (as_json && !plan->parsed()) {
-      throw CLI::ValidationError("--json goes only with plan");
+    if (as_json && !plan->parsed() && !status->parsed()) {
+      throw CLI::ValidationError("--json goes only with plan and status");
     }
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kBadInput;
   }
 
   using baton::job::load_job;
-  if (plan->parsed()) {
+  if (status->parsed()) {
+    baton::coordinator::status(run_dir, as_json);
+  } else if (plan->parsed()) {
     baton::coordinator::plan(load_job(file, overrides, baton::job::Purpose::plan), as_json);
   } else {
     (run->parsed() ? baton::coordinator::run : baton::coordinator::check)(load_job(file, overrides));

@@ -12,11 +12,12 @@ Progress::Progress(int steps) : steps_(steps), terminal_(::isatty(STDOUT_FILENO)
 void Progress::show(const core::StepRecord& record) {
   const auto metric = [&](const char* name) { return record.metrics.at(name).value_or(NAN); };
   elapsed_s_ += metric("time/step_s");
-  if (!terminal_ && elapsed_s_ < shown_at_s_ + 1 && record.step != 1 && record.step != steps_) {
+  ++steps_timed_;
+  if (!terminal_ && elapsed_s_ < shown_at_s_ + 1 && steps_timed_ != 1 && record.step != steps_) {
     return;
   }
   shown_at_s_ = elapsed_s_;
-  const auto left = std::lround(elapsed_s_ / record.step * (steps_ - record.step));
+  const auto left = std::lround(elapsed_s_ / steps_timed_ * (steps_ - record.step));
   const std::string line = fmt::format(
       "step {}/{}  reward {:.3f}  rollout {:.2f}s  score {:.2f}s  train {:.2f}s  update {:.2f}s  "
       "{}:{:02}:{:02} left",

@@ -20,6 +20,8 @@ class Progress {
   int steps_;
   bool terminal_;
   bool line_open_ = false;
+  /// By this process, which after a resume or a roll-back is not the number of the step.
+  int steps_timed_ = 0;
   double elapsed_s_ = 0;
   double shown_at_s_ = 0;
 };

@@ -1,0 +1,109 @@
+#include "coordinator/job/changes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+
+#include "coordinator/job/schema.hpp"
+#include "coordinator/job/values.hpp"
+#include "coordinator/job/yaml_reader.hpp"
+
+namespace baton::job {
+namespace {
+
+namespace json = boost::json;
+
+/// Keys, and whole sections, that no checkpoint depends on. A key that is not listed must stay as it was.
+constexpr auto kFreeKeys = std::to_array<std::string_view>(
+    {"run_dir", "reward", "rollout.max_new_tokens", "rollout.temperature", "rollout.top_p", "rollout.timeout",
+     "schedule.steps", "schedule.checkpoint_every", "cluster", "trainer.working_directory", "trainer.timeout",
+     "trainer.logprob_alarm", "engine.max_batch", "update", "recovery", "faults"});
+
+/// These decide the number of trainer ranks, each of which has its own part of a checkpoint.
+constexpr auto kRankKeys =
+    std::to_array<std::string_view>({"cluster.devices", "cluster.placement", "cluster.trainer_devices"});
+
+json::value to_json(const Node& node) {
+  if (node.kind == Node::Kind::mapping) {
+    json::object members;
+    for (const Node& member : node.children) {
+      members[member.key] = to_json(member);
+    }
+    return members;
+  }
+  if (node.kind == Node::Kind::list) {
+    json::array items;
+    for (const Node& item : node.children) {
+      items.push_back(to_json(item));
+    }
+    return items;
+  }
+  return read_untyped(node);
+}
+
+std::string to_text(const Node* node) {
+  if (node == nullptr) {
+    return std::string(kAbsent);
+  }
+  return node->is_scalar() ? node->text : json::serialize(to_json(*node));
+}
+
+std::int64_t trainer_ranks(const Node& job) {
+  const json::value cluster = to_json(job).at("cluster");
+  const std::int64_t devices = cluster.at("devices").as_int64();
+  if (cluster.at("placement") != "separate") {
+    return devices;
+  }
+  return cluster.at("trainer_devices").is_null() ? devices / 2 : cluster.at("trainer_devices").as_int64();
+}
+
+void compare(const Key& section, const std::string& path, const Node& before, const Node& now,
+             std::vector<Change>& changes) {
+  for (const Key& key : section.keys) {
+    const std::string name = join_key(path, key.name);
+    const Node* const old_value = find_member(before, key.name);
+    const Node* const new_value = find_member(now, key.name);
+    const bool in_both = old_value != nullptr && new_value != nullptr;
+    if (in_both && key.type == Type::section) {
+      compare(key, name, *old_value, *new_value, changes);
+      continue;
+    }
+    // A key that one job lacks is newer than it, or unread because of another key, which then differs too.
+    const bool differs = in_both ? to_json(*old_value) != to_json(*new_value)
+                                 : key.fallback == kAbsent && old_value != new_value;
+    if (differs) {
+      const bool is_path = key.type == Type::file || key.type == Type::model;
+      const OnResume unless_free = is_path ? OnResume::by_content : OnResume::refused;
+      changes.push_back({name, to_text(old_value), to_text(new_value),
+                         may_change(name) ? OnResume::honoured : unless_free});
+    }
+  }
+}
+
+}  // namespace
+
+bool may_change(std::string_view key) {
+  return std::ranges::any_of(
+      kFreeKeys, [&](std::string_view free) { return key == free || key.substr(0, key.find('.')) == free; });
+}
+
+std::optional<std::vector<Change>> changes_between(const std::string& before, const std::string& now) try {
+  Problems problems;
+  const Node old_job = read_yaml(before, {}, "", problems).value();
+  const Node new_job = read_yaml(now, {}, "", problems).value();
+  std::vector<Change> changes;
+  compare(schema(), "", old_job, new_job, changes);
+  if (trainer_ranks(old_job) != trainer_ranks(new_job)) {
+    for (Change& change : changes) {
+      if (std::ranges::find(kRankKeys, change.key) != kRankKeys.end()) {
+        change.on_resume = OnResume::refused;
+      }
+    }
+  }
+  return changes;
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+}  // namespace baton::job

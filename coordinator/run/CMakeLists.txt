@@ -1,0 +1,6 @@
+find_package(SQLite3 REQUIRED)
+
+baton_library(run
+  checkpoints.cpp database.cpp earlier_run.cpp files.cpp journal.cpp lock.cpp log.cpp log_summary.cpp models.cpp
+  rows.cpp run_folder.cpp same_job.cpp status_file.cpp)
+target_link_libraries(baton_run PUBLIC baton_core Threads::Threads PRIVATE Boost::json SQLite::SQLite3)

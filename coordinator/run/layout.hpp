@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+namespace baton::coordinator {
+
+inline constexpr int kRunFormat = 2;
+
+inline constexpr const char* kFormatFile = "run.json";
+inline constexpr const char* kResolvedFile = "resolved.yaml";
+inline constexpr const char* kEventsFile = "events.jsonl";
+inline constexpr const char* kMetricsFile = "metrics.jsonl";
+inline constexpr const char* kJournalFile = "journal.sqlite";
+inline constexpr const char* kStatusFile = "status.json";
+inline constexpr const char* kLockFile = "lock";
+
+/// What is wrong with a run folder's contents.
+class BadFolder : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit BadFolder(fmt::format_string<Args...> message, Args&&... args)
+      : std::runtime_error(fmt::format(message, std::forward<Args>(args)...)) {}
+};
+
+}  // namespace baton::coordinator
