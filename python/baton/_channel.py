@@ -76,6 +76,9 @@ class Channel:
         del self._awaited[request_id]
         return reply
 
+    def notify(self, body: Message) -> None:
+        self._socket.send_multipart(encode(Envelope(self._incarnation, body)))
+
     def idle(self, descriptors: Sequence[int], seconds: float) -> None:
         """Returns once a message has arrived, one of the descriptors can be read, or the time is up."""
         zmq.select([self._socket, *descriptors], [], [], None if seconds == inf else seconds)

@@ -141,6 +141,13 @@ class Prepare(Message):
     job: dict[str, Any]
 
 
+class Input(Struct):
+    """A digest of what a job key points to, by which a resume tells that it has changed."""
+
+    key: str
+    digest: str
+
+
 class Prepared(Message):
     model_folder: str
     manifest: Manifest
@@ -152,6 +159,7 @@ class Prepared(Message):
     probe: Logprobs
     gpu_memory: list[int]
     train_folder: str | None = None
+    inputs: list[Input] | None = None
 
 
 class Describe(Message):
@@ -303,6 +311,7 @@ class Welcome(Message):
     rendezvous: str
     served_folder: str | None = None
     quantization_config: dict[str, Any] | None = None
+    checkpoint: str | None = None
 
 
 class NextBatch(Message):
@@ -336,6 +345,35 @@ class Publish(Message):
     version: int
     metrics: dict[str, float | None] = field(default_factory=dict)
     fingerprints: list[Fingerprint] | None = None
+    saves_checkpoints: bool = False
+    republishes: bool = False
+
+
+class SaveCheckpoint(Message):
+    version: int
+    folder: str
+
+
+class StoredFile(Struct):
+    name: str
+    bytes: int
+
+
+class CheckpointSaved(Message):
+    """The files that the rank has written and synced."""
+
+    files: list[StoredFile]
+
+
+class Republish(Message):
+    version: int
+
+
+class GivingUp(Message):
+    """A notice from a rank that is about to exit. With `bad_input`, no restart would help."""
+
+    message: str
+    bad_input: bool = False
 
 
 class Leave(Message):

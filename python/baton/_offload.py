@@ -31,12 +31,24 @@ class Offloader:
         """Whether the tensor is a view of memory that an attached tensor has since moved out of."""
         return bool(self._left_behind) and local_values(tensor).untyped_storage() in self._left_behind
 
+    def is_asleep(self, tag: Tag) -> bool:
+        return tag in self._parked
+
+    def parked_storages(self) -> set[torch.UntypedStorage]:
+        return {tensor.untyped_storage() for tensors in self._parked.values() for tensor in tensors}
+
+    def add_parked(self, tag: Tag, tensor: Tensor) -> None:
+        """A new tensor on the host, which is to wake with the others."""
+        self._parked[tag].append(tensor)
+
+    def held(self, tag: Tag) -> Iterator[Tensor]:
+        return map(local_values, self._tensors(tag))
+
     def sleep(self, tag: Tag) -> None:
-        if tag in self._parked:
+        if self.is_asleep(tag):
             return
         reshard(self.modules)
-        held = (local_values(tensor) for tensor in self._tensors(tag))
-        self._parked[tag] = [tensor for tensor in _with_bases(held) if tensor.device == self._device]
+        self._parked[tag] = [each for each in _with_bases(self.held(tag)) if each.device == self._device]
         groups = _by_storage(self._parked[tag])
         if self._device.type == "cuda":
             for group in groups:

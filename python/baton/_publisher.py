@@ -73,6 +73,9 @@ class Publisher:
             groups.setdefault(self._description[index].part and self._layouts[index], []).append(index)
         return [self._fingerprint(indices) for indices in groups.values() if indices]
 
+    def holds(self, version: int) -> bool:
+        return self._version == version
+
     def release(self) -> None:
         self._version = None
         self._tensors = []

@@ -1,9 +1,10 @@
-"""The Hugging Face folders that a run ends with. Each gets its name only once it is whole."""
+"""The Hugging Face folders that a run ends with. Each gets its name, or replaces another, only once whole."""
 
 import copy
 import logging
 import shutil
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from transformers.utils import GENERATION_CONFIG_NAME
 
 from baton._checkpoint.saved_config import explicit_config, misread_by_transformers
 from baton._checkpoint.weights_writer import WeightsWriter
+from baton._durable import replace_folder
 from baton._loading import RANDOM_INIT_MARK
 from baton._messages import Manifest, ParameterSpec
 from baton._model.skeleton import build_described
@@ -28,15 +30,15 @@ _log = logging.getLogger(__name__)
 
 
 def save_model(model: PreTrainedModel, source_folder: str, output_folder: str) -> None:
-    partial = _begin(output_folder)
     vars(model.config).pop(RANDOM_INIT_MARK, None)
-    # transformers loads generation settings that it refuses to save, such as a temperature without do_sample.
-    generation, model.generation_config = model.generation_config, GenerationConfig()
-    try:
-        model.save_pretrained(partial)
-    finally:
-        model.generation_config = generation
-    _complete(partial, generation, source_folder, output_folder)
+    with _partial(output_folder) as partial:
+        # transformers loads generation settings that it refuses to save, as a temperature without do_sample.
+        generation, model.generation_config = model.generation_config, GenerationConfig()
+        try:
+            model.save_pretrained(partial)
+        finally:
+            model.generation_config = generation
+        _complete(partial, generation, source_folder, output_folder)
 
 
 @dataclass(frozen=True)
@@ -76,19 +78,20 @@ class FinalModel:
         self, folder: str, dtypes: list[torch.dtype], arrays_of: _Arrays, settings: Mapping[str, Any]
     ) -> None:
         together = self.gathering.failing_together
-        with together():
-            writer = WeightsWriter(_begin(folder)) if self.writes else None
-        for spec, tiles, dtype in zip(self.manifest.parameters, self.sources, dtypes, strict=True):
-            weight = self.gathering.whole(spec, tiles, dtype)
+        with ExitStack() as cleanup:
+            with together():
+                writer = WeightsWriter(cleanup.enter_context(_partial(folder))) if self.writes else None
+            for spec, tiles, dtype in zip(self.manifest.parameters, self.sources, dtypes, strict=True):
+                weight = self.gathering.whole(spec, tiles, dtype)
+                with together():
+                    if writer is not None:
+                        for name, array in arrays_of(spec, weight):
+                            writer.add(name, array)
+                del weight
             with together():
                 if writer is not None:
-                    for name, array in arrays_of(spec, weight):
-                        writer.add(name, array)
-            del weight
-        with together():
-            if writer is not None:
-                writer.finish()
-                self._describe(writer.folder, settings, folder)
+                    writer.finish()
+                    self._describe(writer.folder, settings, folder)
 
     def _describe(self, partial: Path, settings: Mapping[str, Any], folder: str) -> None:
         skeleton = build_described(self.source_folder, torch.float32)
@@ -101,14 +104,18 @@ class FinalModel:
         _complete(partial, model.generation_config, self.source_folder, folder)
 
 
-def _begin(output_folder: str) -> Path:
+@contextmanager
+def _partial(output_folder: str) -> Iterator[Path]:
     partial = Path(f"{output_folder}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
-    return partial
+    try:
+        yield partial
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _complete(partial: Path, generation: GenerationConfig, source_folder: str, output_folder: str) -> None:
     generation.to_json_file(partial / GENERATION_CONFIG_NAME)
     AutoTokenizer.from_pretrained(source_folder, trust_remote_code=False).save_pretrained(partial)
-    partial.rename(output_folder)
+    replace_folder(partial, Path(output_folder))

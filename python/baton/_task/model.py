@@ -18,6 +18,7 @@ from baton._model.skeleton import build_skeleton
 from baton._quantization.schemes import apply_schemes
 from baton._quantization.selection import SchemeError
 from baton._task.errors import bad_input
+from baton._task.inputs import model_digest
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
 
@@ -92,6 +93,10 @@ class ModelSource:
                 checkpoint.check(self.manifest)
             elif misfit := _misfit(self.manifest, checkpoint.shapes):
                 raise ModelError(f"the weights in {self.folder} do not fit its config.json: {misfit}")
+
+    def digest(self, *, weights: bool) -> str:
+        with self._blamed("cannot read the model"):
+            return model_digest(self.folder, weights=weights)
 
     def stop_tokens(self, tokenizer: PreTrainedTokenizerBase) -> list[int]:
         sources: list[object] = [tokenizer, self.config, self.text_config]

@@ -9,11 +9,12 @@ import numpy as np
 
 from baton import _messages
 from baton._engine.support import parallel_obstacle
-from baton._messages import Logprobs, Prepared, Prompt, Tokens
+from baton._messages import Input, Logprobs, Prepared, Prompt, Tokens
 from baton._task.command import check_command
 from baton._task.companions import check_same_model, check_vocabulary
 from baton._task.data import read_rows
 from baton._task.errors import bad_input
+from baton._task.inputs import rows_digest
 from baton._task.model import ModelSource
 from baton._task.order import row_at
 from baton._task.prompts import PromptEncoder
@@ -57,6 +58,10 @@ class Task:
             source.fetch_weights(by_rows=job["trainer"].get("sharding") == "fsdp2")
         # Again, since the weights that have now arrived show which tensors are FP8.
         described = model.describe(job)
+        inputs = [Input("data.path", rows_digest(self._rows))]
+        for source in filter(None, (model, trained, reference)):
+            # Beside model.train_path, the weights of model.path are neither fetched nor used.
+            inputs.append(Input(source.key, source.digest(weights=source is not model or trained is None)))
         self.prepared = Prepared(
             model_folder=str(model.folder),
             train_folder=str(trained.folder) if trained else None,
@@ -68,6 +73,7 @@ class Task:
             kv_bytes_per_token=described.kv_bytes_per_token,
             probe=_probe(self._prompts, model),
             gpu_memory=described.gpu_memory,
+            inputs=inputs,
         )
 
     def prompt_at(self, position: int) -> Prompt:
