@@ -1,6 +1,7 @@
 #include "coordinator/shell.hpp"
 
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -17,6 +18,7 @@ constexpr Peer kTask{PeerRole::task};
 constexpr RequestId kFirstRequest{1};
 /// Longer than a worker gives its own children.
 constexpr std::chrono::seconds kGraceForChildren{2};
+constexpr std::chrono::milliseconds kSnapshotInterval{250};
 
 /// What ended the preparation before the task's answer came, if the event is such a thing.
 std::optional<std::string> setback(const core::Event& event, Duration limit) {
@@ -84,24 +86,61 @@ Message Shell::ask_task(const job::LoadedJob& loaded, const Message& request) {
   return std::move(*answer);
 }
 
-void Shell::run(const core::Setup& setup, const core::History& /*history*/, const Observer& observer) {
-  core::Core core(setup, kFirstRequest);
+void Shell::run(const core::Setup& setup, const core::History& history, const Observer& observer) {
+  core::Core core(setup, history, kFirstRequest);
   bool ended = false;
+  Instant next_snapshot = Clock::now();
   on_event_ = [&](core::Event event) {
-    for (const core::Effect& effect : core.handle(Clock::now(), std::move(event))) {
-      if (const auto* send = std::get_if<core::Send>(&effect)) {
-        hub_.send(send->peer, send->envelope);
-      } else if (const auto* launch = std::get_if<core::LaunchWorker>(&effect)) {
-        launch_worker(setup, launch->index);
-      } else if (const auto* record = std::get_if<core::Record>(&effect)) {
+    const bool interrupted = std::holds_alternative<core::Interrupted>(event);
+    const Instant now = Clock::now();
+    for (const core::Effect& effect : core.handle(now, std::move(event))) {
+      if (const auto* record = std::get_if<core::Record>(&effect)) {
         ended = ended || std::holds_alternative<core::End>(*record);
         observer.record(*record);
+      } else {
+        carry_out(setup, effect);
       }
     }
-    loop_.set_alarm(core.next_tick(), [this] { on_event_(core::Tick{}); });
+    if (ended) {
+      return;
+    }
+    if (interrupted) {
+      spdlog::warn("stopping after a checkpoint. A second signal stops at once");
+    }
+    std::optional<Instant> alarm = core.next_tick();
+    if (now >= next_snapshot) {
+      observer.snapshot(core.snapshot());
+      next_snapshot = now + kSnapshotInterval;
+    } else {
+      // This may be the last change before a long wait.
+      alarm = std::min(alarm.value_or(next_snapshot), next_snapshot);
+    }
+    loop_.set_alarm(alarm, [this] { on_event_(core::Tick{}); });
   };
   on_event_(core::Begin{});
   loop_.run_until([&] { return ended; });
+}
+
+void Shell::carry_out(const core::Setup& setup, const core::Effect& effect) {
+  if (const auto* send = std::get_if<core::Send>(&effect)) {
+    hub_.send(send->peer, send->envelope);
+  } else if (const auto* launch = std::get_if<core::LaunchWorker>(&effect)) {
+    launch_worker(setup, launch->index);
+  } else if (const auto* dismissal = std::get_if<core::Dismiss>(&effect)) {
+    dismiss(setup, dismissal->peer);
+  } else if (const auto* strike = std::get_if<core::StrikeChild>(&effect)) {
+    children_.signal(ids_.at(strike->peer), signal_of(strike->blow));
+  } else {
+    launch_task();
+  }
+}
+
+void Shell::dismiss(const core::Setup& setup, Peer peer) {
+  hub_.dismiss(peer);
+  if (const auto rank = peer == kTask ? std::nullopt : setup.placement.trainer_on(peer.index)) {
+    hub_.dismiss({PeerRole::trainer, *rank});
+  }
+  children_.dismiss(ids_.at(peer), [this, peer] { on_event_(core::Gone{peer}); });
 }
 
 void Shell::launch_task() {
@@ -131,8 +170,8 @@ void Shell::launch_worker(const core::Setup& setup, int index) {
 
 void Shell::spawn(Peer peer, const process::Command& command) {
   hub_.expect(peer);
-  children_.spawn(command, [this, peer](const process::Exit& exit) {
-    on_event_(core::Exited{peer, exit.clean, exit.how});
+  ids_[peer] = children_.spawn(command, [this, peer](const process::Exit& exit) {
+    on_event_(core::Exited{peer, exit.clean, exit.how, exit.killed});
   });
 }
 

@@ -36,6 +36,8 @@ class Shell {
  private:
   /// Starts the task process, and returns its answer unless that is bad input.
   protocol::Message ask_task(const job::LoadedJob& loaded, const protocol::Message& request);
+  void carry_out(const core::Setup& setup, const core::Effect& effect);
+  void dismiss(const core::Setup& setup, protocol::Peer peer);
   void launch_task();
   void launch_worker(const core::Setup& setup, int index);
   void spawn(protocol::Peer peer, const process::Command& command);
@@ -45,6 +47,8 @@ class Shell {
   std::string endpoint_ = "ipc://" + (sockets_.path() / "coordinator").string();
   process::Loop loop_;
   process::Children children_{loop_};
+  /// Of each peer's latest process.
+  std::map<protocol::Peer, process::ChildId> ids_;
   std::function<void(core::Event)> on_event_;
   protocol::Hub hub_;
 };

@@ -3,21 +3,19 @@
 #include <fmt/core.h>
 
 namespace baton::core {
-namespace {
 
 using namespace protocol;
 
-/// For a trainer to see the error and run its own handlers.
-constexpr Limit kHaltLimit{std::chrono::seconds(5), "halt"};
-
-}  // namespace
-
-Core::Core(Setup setup, RequestId last_request)
+Core::Core(Setup setup, const History& history, RequestId last_request)
     : setup_(std::move(setup)),
       last_request_(last_request),
-      agenda_(opening(setup_.memory.offload)),
+      agenda_(opening()),
+      engines_(placement().engines()),
       trainers_(placement().trainers),
-      digests_(placement()) {
+      digests_(placement()),
+      engine_lives_(placement().engines()),
+      checkpoint_(history.checkpoint.value_or(Checkpoint{})),
+      faults_(setup_.job.faults, history.fired_faults, placement()) {
   for (int device = 0; device < placement().devices; ++device) {
     leases_.emplace_back(setup_.memory.footprint_on(device), setup_.memory.budget);
   }
@@ -32,24 +30,12 @@ Effects Core::handle(Instant now, Event event) {
   return std::exchange(effects_, {});
 }
 
-void Core::advance() {
-  while (waits_.empty() && !ended_) {
-    times_[stage_] += now_ - std::exchange(stage_start_, now_);
-    if (stage_ == Stage::commit) {
-      times_.clear();
-      agenda_ =
-          step() < setup_.job.schedule.steps ? turn(setup_.memory.offload) : closing(setup_.memory.offload);
-      version_ = next(version_);
-    }
-    if (agenda_.empty()) {
-      ended_ = true;
-      effects_.emplace_back(End{failure_});
-    } else {
-      stage_ = agenda_.front();
-      agenda_.pop_front();
-      begin_stage();
-    }
-  }
+std::optional<Instant> Core::next_tick() const {
+  const Instant next =
+      std::min({waits_.next_deadline().value_or(Instant::max()),
+                background_.next_deadline().value_or(Instant::max()),
+                thaws_.empty() ? Instant::max() : thaws_.begin()->first});
+  return next == Instant::max() ? std::nullopt : std::optional(next);
 }
 
 void Core::on(Begin /*begin*/) { stage_start_ = now_; }
@@ -58,166 +44,160 @@ void Core::on(Received received) {
   auto& [peer, envelope] = received;
   // A peer that could not read a request's id answers it with a notice.
   if (envelope.reply_to || (!envelope.id && std::holds_alternative<Error>(envelope.body))) {
-    const Wait* wait = waits_.find(peer);
-    if (wait != nullptr && wait->request && wait->request == envelope.reply_to.value_or(*wait->request)) {
-      on_reply(peer, std::move(envelope.body));
+    for (Waits* waits : {&waits_, &background_}) {
+      const Wait* wait = waits->find(peer);
+      if (wait != nullptr && wait->request && wait->request == envelope.reply_to.value_or(*wait->request)) {
+        on_reply(*waits, peer, std::move(envelope.body));
+        return;
+      }
     }
   } else if (!envelope.id) {
-    if (peer.role == PeerRole::worker) {
-      on_notice(peer.index, envelope.body);
-    }
-  } else if (failure_) {
-    effects_.emplace_back(Send{peer, Envelope::reply(*envelope.id, Error{ErrorCode::failed, *failure_})});
+    on_notice(peer, envelope.body);
+  } else if (stage_ == Stage::halt) {
+    effects_.emplace_back(
+        Send{peer, Envelope::reply(*envelope.id, Error{ErrorCode::failed, *ending_.failure})});
   } else if (peer.role == PeerRole::trainer) {
-    on_trainer_request(peer.index, *envelope.id, envelope.body);
-  } else if (const Wait* wait = waits_.find(peer); stage_ == Stage::join && wait != nullptr &&
-                                                   !wait->request &&
-                                                   std::holds_alternative<Hello>(envelope.body)) {
-    on_worker_hello(peer.index, *envelope.id);
+    on_trainer_request(peer.index, *envelope.id, std::move(envelope.body));
+  } else if (std::holds_alternative<Hello>(envelope.body)) {
+    on_hello(peer, *envelope.id);
   } else {
-    const std::string reason =
-        fmt::format("'{}' is not expected from {}", type_of(envelope.body), name_of(peer));
-    effects_.emplace_back(Send{peer, Envelope::reply(*envelope.id, Error{ErrorCode::refused, reason})});
+    refuse(peer, *envelope.id,
+           fmt::format("'{}' is not expected from {}", type_of(envelope.body), name_of(peer)));
   }
 }
 
-void Core::on_worker_hello(int worker, RequestId id) {
-  const Peer peer{PeerRole::worker, worker};
+void Core::on_hello(Peer peer, RequestId id) {
+  Waits& waits = stage_ == Stage::join && peer != kTask ? waits_ : background_;
+  if (const Wait* wait = waits.find(peer); wait == nullptr || wait->request || dismissed_.contains(peer)) {
+    refuse(peer, id, fmt::format("'hello' is not expected from {}", name_of(peer)));
+    return;
+  }
   effects_.emplace_back(Send{peer, Envelope::reply(id, Ok{})});
-  if (setup_.memory.offload || !placement().has_engine(worker) ||
-      take(worker, {Holding::engine_weights, Holding::kv_cache})) {
-    call(peer, start_for(setup_, worker), startup_limit());
-  }
-}
-
-void Core::on_trainer_request(int rank, RequestId id, const Message& request) {
-  const Peer peer{PeerRole::trainer, rank};
-  if (const auto refusal = trainers_.hold(rank, id, request, version_)) {
-    effects_.emplace_back(Send{peer, Envelope::reply(id, Error{ErrorCode::refused, *refusal})});
-  } else if (std::holds_alternative<Hello>(request)) {
-    if (take(device_of(peer), {Holding::trainer_weights, Holding::optimizer})) {
-      Welcome welcome = setup_.welcome;
-      welcome.device = setup_.hardware.name_of(device_of(peer));
-      answer_trainer(rank, std::move(welcome));
-    }
+  if (peer == kTask) {
+    call(waits, peer, setup_.prepare, startup_limit(), "at its restart");
   } else {
+    start_worker(peer.index, waits);
+  }
+}
+
+void Core::on_trainer_request(int rank, RequestId id, Message request) {
+  const Peer peer{PeerRole::trainer, rank};
+  if (Wait* wait = waits_.find(peer); wait != nullptr && !wait->request && wait->tampering) {
+    auto left = tampered(std::move(request), *std::exchange(wait->tampering, std::nullopt));
+    if (!left) {
+      return;
+    }
+    request = std::move(*left);
+    if (const auto* error = std::get_if<Error>(&request)) {
+      lose(peer, blame(peer, error->message));
+      return;
+    }
+  }
+  if (auto refusal = trainers_.hold(rank, id, request, version_)) {
+    refuse(peer, id, std::move(*refusal));
+  } else if (!std::holds_alternative<Hello>(request)) {
     waits_.end(peer);
+  } else if (take(device_of(peer), {Holding::trainer_weights, Holding::optimizer})) {
+    answer_trainer(rank, welcome_for(setup_, device_of(peer), version_, trainer_life_));
   }
 }
 
-void Core::on_reply(Peer peer, Message reply) {
-  const auto* error = std::get_if<Error>(&reply);
-  // A worker's own failures already name it and the phase.
-  const bool explained = error != nullptr && error->code == ErrorCode::failed &&
-                         peer.role == PeerRole::worker && stage_ != Stage::generate;
-  const std::string context = explained ? "" : fmt::format("{} failed {}: ", name_of(peer), purpose());
-  waits_.end(peer);
-  if (const auto complaint = error != nullptr ? error->message : accept(peer, std::move(reply))) {
-    const bool waking =
-        stage_ == Stage::wake_weights || stage_ == Stage::wake_kv_cache || stage_ == Stage::wake_trainers;
-    fail(context + *complaint +
-         (waking ? ". The device's leases: " + leases_[device_of(peer)].describe() : ""));
+void Core::on_notice(Peer peer, const Message& notice) {
+  if (const auto* last = std::get_if<GivingUp>(&notice); last != nullptr && peer.role == PeerRole::trainer) {
+    trainers_.hear_last_words(peer.index, last->message);
+    if (last->bad_input && stage_ != Stage::halt) {
+      ending_.bad_input = true;
+      fail(blame(peer, last->message));
+    }
   }
-}
-
-void Core::on_notice(int worker, const Message& notice) {
-  const Peer peer{PeerRole::worker, worker};
+  if (peer.role != PeerRole::worker) {
+    return;
+  }
+  const int worker = peer.index;
   if (const auto* started = std::get_if<PhaseStarted>(&notice)) {
-    if (const Wait* wait = waits_.find(peer)) {
-      const std::string purpose =
-          fmt::format("in phase {} of version {}", name_of(started->phase), started->version);
-      waits_.begin(peer, {purpose, wait->limit, wait->request}, now_);
+    if (waits_.find(peer) != nullptr && placement().has_engine(worker) && engine_on(worker).is_up()) {
+      waits_.renew(peer, started->phase,
+                   fmt::format("in phase {} of version {}", name_of(started->phase), started->version), now_);
+      strike_victims(started->phase, started->version);
+      arm(waits_, peer, started->phase, started->version);
     }
   } else if (const auto* ended = std::get_if<PhaseEnded>(&notice)) {
     effects_.emplace_back(PhaseRecord{placement().engine_on(worker), worker, *ended});
   } else if (const auto* fired = std::get_if<FaultFired>(&notice)) {
-    effects_.emplace_back(fired->fault);
+    if (faults_.mark_fired(fired->fault)) {
+      effects_.emplace_back(fired->fault);
+    }
   } else if (const auto* exited = std::get_if<ProcessExited>(&notice)) {
-    const auto rank = exited->role == PeerRole::trainer ? placement().trainer_on(worker) : std::nullopt;
-    on(Exited{
-        {rank ? PeerRole::trainer : PeerRole::engine, rank.value_or(worker)}, exited->clean, exited->how});
+    if (const auto rank = placement().trainer_on(worker); rank && exited->role == PeerRole::trainer) {
+      on(Exited{{PeerRole::trainer, *rank}, exited->clean, exited->how, exited->killed});
+    } else if (placement().has_engine(worker)) {
+      on(Exited{{PeerRole::engine, worker}, exited->clean, exited->how, exited->killed});
+    }
   }
 }
 
 void Core::on(const Exited& exited) {
-  const bool trainer = exited.peer.role == PeerRole::trainer;
-  if (!trainer || !exited.clean || trainers_.duty(exited.peer.index) != Duty::exit) {
-    const Wait* wait = waits_.find(exited.peer);
-    fail(fmt::format("{} {} {}", name_of_process(exited.peer), exited.how,
-                     wait != nullptr ? wait->purpose : purpose()));
+  const Peer peer = exited.peer;
+  const bool trainer = peer.role == PeerRole::trainer;
+  if (trainer && exited.clean && trainers_.duty(peer.index) == Duty::exit) {
+    waits_.end(peer);
+    return;
+  }
+  const Wait* wait = waits_.find(peer) != nullptr ? waits_.find(peer) : background_.find(peer);
+  const std::string reason =
+      fmt::format("{} {} {}{}", name_of_process(peer), exited.how, wait != nullptr ? wait->purpose : purpose(),
+                  trainer ? trainers_.last_words(peer.index) : "");
+  if (!trainer || exited.killed || !setup_.job.recovery) {
+    lose(peer, reason, exited.killed);
+  } else if (trainers_.duty(peer.index) == Duty::exit || std::exchange(last_trainer_error_, reason) == reason) {
+    // A script that has left the job, or has met the same error twice, would only do so again.
+    fail(reason);
+  } else {
+    lose(peer, reason);
   }
   // A worker takes its trainer with it.
-  if (const auto rank = placement().trainer_on(device_of(exited.peer));
-      rank && (trainer || exited.peer.role == PeerRole::worker)) {
+  if (const auto rank = placement().trainer_on(device_of(peer));
+      stage_ == Stage::halt && rank && (trainer || peer.role == PeerRole::worker)) {
     waits_.end({PeerRole::trainer, *rank});
   }
 }
 
 void Core::on(const Interrupted& interrupted) {
-  fail(fmt::format("stopped by {} {}", interrupted.signal, purpose()));
-  waits_ = {};
+  const std::string reason = fmt::format("stopped by {} {}", interrupted.signal, purpose());
+  if (ending_.failure) {
+    fail(reason);
+    waits_ = {};
+    return;
+  }
+  ending_.signal = interrupted.signal;
+  if (rollout_ && !trainers_.are_between_steps() && trainers_.save_checkpoints()) {
+    // The trainer's state is in flux, so the step goes on to its commit.
+    ending_.failure = reason;
+  } else {
+    stop(reason);
+  }
 }
 
 void Core::on(Tick /*tick*/) {
-  if (auto overdue = waits_.overdue(now_)) {
-    if (failure_) {
-      waits_ = {};
-    } else {
-      fail(std::move(*overdue));
+  for (; !thaws_.empty() && thaws_.begin()->first <= now_; thaws_.erase(thaws_.begin())) {
+    strike(thaws_.begin()->second, Blow::thaw);
+  }
+  for (Waits* waits : {&waits_, &background_}) {
+    while (const auto late = waits->first_overdue(now_)) {
+      const std::string reason = waits->describe_overdue(now_);
+      const bool asked = waits->find(*late)->request.has_value();
+      waits->end(*late);
+      // A worker keeps the deadlines of its other commands itself, so there its silence is its own.
+      const bool engine_is_silent =
+          late->role == PeerRole::worker && asked &&
+          (waits == &background_ || (stage_ == Stage::generate && engine_on(late->index).is_up()));
+      if (dismissed_.contains(*late)) {
+        fail(reason);
+      } else {
+        lose(engine_is_silent ? Peer{PeerRole::engine, late->index} : *late, reason);
+      }
     }
   }
-}
-
-void Core::fail(std::string reason) {
-  if (failure_) {
-    return;
-  }
-  failure_ = std::move(reason);
-  stage_ = Stage::halt;
-  agenda_.clear();
-  waits_ = {};
-  for (int rank = 0; rank < placement().trainers; ++rank) {
-    if (trainers_.is_holding(rank)) {
-      answer_trainer(rank, Error{ErrorCode::failed, *failure_});
-      waits_.begin({PeerRole::trainer, rank}, {"to exit", kHaltLimit}, now_);
-    }
-  }
-}
-
-void Core::call(Peer peer, Message request, Limit limit) {
-  last_request_ = next(last_request_);
-  waits_.begin(peer, {purpose(), limit, last_request_}, now_);
-  effects_.emplace_back(Send{peer, Envelope::request(last_request_, std::move(request))});
-}
-
-void Core::await_trainer(int rank, Limit limit) {
-  if (!trainers_.is_holding(rank)) {
-    waits_.begin({PeerRole::trainer, rank}, {purpose(), limit}, now_);
-  }
-}
-
-void Core::answer_trainer(int rank, Message reply) {
-  effects_.emplace_back(Send{{PeerRole::trainer, rank}, trainers_.answer(rank, std::move(reply))});
-}
-
-int Core::device_of(Peer peer) const {
-  return peer.role == PeerRole::trainer ? placement().device_of(peer.index) : peer.index;
-}
-
-std::string Core::name_of_process(Peer peer) const {
-  if (peer.role != PeerRole::engine || placement().engine_ranks == 1) {
-    return name_of(peer);
-  }
-  return fmt::format("rank {} of engine {}", placement().engine_rank_on(peer.index),
-                     placement().engine_on(peer.index));
-}
-
-bool Core::take(int device, const Holdings& holdings) {
-  if (!leases_[device].take(holdings)) {
-    fail(fmt::format("device {} has no room for {} beside {}", device,
-                     setup_.memory.footprint_on(device).describe(holdings), leases_[device].describe()));
-  }
-  return !failure_;
 }
 
 }  // namespace baton::core

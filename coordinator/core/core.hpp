@@ -1,10 +1,13 @@
 #pragma once
 
 #include "coordinator/core/digests.hpp"
+#include "coordinator/core/engines.hpp"
 #include "coordinator/core/events.hpp"
+#include "coordinator/core/faults.hpp"
 #include "coordinator/core/leases.hpp"
 #include "coordinator/core/rollout.hpp"
 #include "coordinator/core/setup.hpp"
+#include "coordinator/core/snapshot.hpp"
 #include "coordinator/core/trainers.hpp"
 #include "coordinator/core/turn.hpp"
 #include "coordinator/core/waits.hpp"
@@ -12,68 +15,161 @@
 namespace baton::core {
 
 /// The synchronous schedule. It has no socket, clock or thread: an event goes in, and effects come out.
-/// core.cpp has its reactions to events, and stages.cpp what each stage asks for and accepts.
 class Core {
  public:
   /// `last_request` is the id of the last request that the shell itself sent.
-  Core(Setup setup, protocol::RequestId last_request);
+  Core(Setup setup, const History& history, protocol::RequestId last_request);
 
   Effects handle(protocol::Instant now, Event event);
 
   /// When a Tick is next due.
-  std::optional<protocol::Instant> next_tick() const { return waits_.next_deadline(); }
+  std::optional<protocol::Instant> next_tick() const;
 
+  Snapshot snapshot() const;
   const Lease& lease(int device) const { return leases_[device]; }
 
  private:
+  using Peer = protocol::Peer;
+  using Message = protocol::Message;
+  /// Why an answer is not what was needed; nothing once it is taken.
+  using Complaint = std::optional<std::string>;
+
+  static constexpr Peer kTask{protocol::PeerRole::task};
+
+  // core.cpp: reactions to events.
   void on(Begin begin);
   void on(Received received);
   void on(const Exited& exited);
-  void on(const Gone& /*gone*/) {}
+  void on(const Gone& gone);
   void on(const Interrupted& interrupted);
   void on(Tick tick);
-  void on_notice(int worker, const protocol::Message& notice);
-  void on_trainer_request(int rank, protocol::RequestId id, const protocol::Message& request);
-  void on_worker_hello(int worker, protocol::RequestId id);
-  void on_reply(protocol::Peer peer, protocol::Message reply);
-  void advance();
-  void fail(std::string reason);
+  void on_notice(Peer peer, const Message& notice);
+  void on_trainer_request(int rank, protocol::RequestId id, Message request);
+  void on_hello(Peer peer, protocol::RequestId id);
 
+  // stages.cpp: what each stage asks for.
+  void advance();
+  void dispatch();
+  bool stage_is_over() const;
+  void end_stage();
   void begin_stage();
-  void begin_stage_for_engine(int device);
+  void begin_stage_for_engine(int index);
   void begin_stage_for_trainer(int rank);
-  /// Why the reply is not what the stage needs; nothing once it is taken.
-  std::optional<std::string> accept(protocol::Peer peer, protocol::Message reply);
-  void score_next_group();
+  void ask(Peer peer, Message request, Limit limit);
+  void ask_ranks(int engine, const Message& request, Limit limit);
+  void wake_engine(int engine, Holding holding, protocol::Tag tag);
   void commit();
 
-  void call(protocol::Peer peer, protocol::Message request, Limit limit);
+  // answers.cpp: what it accepts.
+  void on_reply(Waits& waits, Peer peer, Message reply);
+  void on_task_reply(Message reply);
+  void on_trainer_reply(int rank, const Message& reply);
+  void on_worker_reply(int device, Message reply);
+  Complaint accept_samples(int device, Message reply);
+  Complaint accept_update(int device, const Message& reply);
+  std::string blame(Peer peer, const std::string& complaint) const;
+
+  // recovery.cpp: what follows a failure.
+  void lose(Peer peer, const std::string& reason, bool killed = false);
+  void suspect(int engine, const std::string& reason);
+  void review();
+  void judge();
+  void replace_engine(int index, const std::string& reason, bool with_workers);
+  void replace_task(const std::string& reason);
+  void roll_back(Peer lost, const std::string& reason);
+
+  // launches.cpp: starting and ending processes.
+  void open();
+  void launch_worker(int device, Waits& waits);
+  void start_worker(int device, Waits& waits);
+  void dismiss(Peer peer, Waits& waits);
+  void on_engine_stopped(int device);
+  void on_started(Peer peer, const Message& reply);
+
+  // endings.cpp: checkpoints, and the ways in which a job ends.
+  void plan_checkpoint(bool out_of_turn);
+  void begin_checkpoint();
+  void on_checkpoint_reply(int rank, const Message& reply);
+  void stop(std::string reason);
+  void fail(std::string reason);
+  void end();
+
+  // rehearsal.cpp: the job's faults.
+  void strike_victims(protocol::Phase phase, protocol::Version version);
+  void arm(Waits& waits, Peer peer, protocol::Phase phase, protocol::Version version);
+  void strike(const protocol::Fault& fault, protocol::Blow blow);
+
+  // calls.cpp: what the others share.
+  void call(Waits& waits, Peer peer, Message request, Limit limit, std::string purpose);
   void await_trainer(int rank, Limit limit);
-  void answer_trainer(int rank, protocol::Message reply);
+  void answer_trainer(int rank, Message reply);
+  void refuse(Peer peer, protocol::RequestId id, std::string reason);
   [[nodiscard]] bool take(int device, const Holdings& holdings);
+  void give_up(int device, const Holdings& holdings);
+  void record_lease(int device);
+  bool awaits_engine(const Waits& waits, int engine) const;
   std::string purpose() const;
-  const Placement& placement() const { return setup_.placement; }
-  int device_of(protocol::Peer peer) const;
-  std::string name_of_process(protocol::Peer peer) const;
-  int step() const { return format_as(version_); }
-  std::uint64_t data_position() const;
+  int device_of(Peer peer) const;
+  std::string name_of_process(Peer peer) const;
   Limit startup_limit() const;
   Limit worker_limit() const;
+  Limit trainer_limit() const;
+
+  const Placement& placement() const { return setup_.placement; }
+  Engine& engine_on(int device) { return engines_[placement().engine_on(device)]; }
+  int step() const { return format_as(version_); }
+  protocol::Version served() const { return protocol::Version{step() - 1}; }
+  protocol::Version installing() const { return repairing_ ? served() : version_; }
 
   Setup setup_;
   protocol::RequestId last_request_;
   Agenda agenda_;
-  Stage stage_ = Stage::join;
+  Stage stage_ = Stage::dismiss;
   /// The version being made: the engines serve the one before until this one commits.
   protocol::Version version_{0};
+  /// Of this step's first prompt in the data's stream.
+  std::uint64_t position_ = 0;
+  /// These hold up the stage. Those in the background, for a replacement's start or a checkpoint, do not.
   Waits waits_;
+  Waits background_;
   std::vector<Lease> leases_;
+  Engines engines_;
   Trainers trainers_;
-  Rollout rollout_;
+  /// From a step's prompts to its commit.
+  std::optional<Rollout> rollout_;
   Digests digests_;
+  /// Whether the workers can read the trainer's weights without a republish.
+  bool on_offer_ = false;
+  bool repairing_ = false;
+
+  std::set<int> running_workers_;
+  /// Until they are gone.
+  std::set<Peer> dismissed_;
+  /// Each start of several ranks has a number, which keeps its rendezvous apart from the earlier ones.
+  int last_life_ = 0;
+  int trainer_life_ = 0;
+  std::vector<int> engine_lives_;
+  Restarts trainer_restarts_;
+  Restarts task_restarts_;
+  std::string last_trainer_error_;
+
+  Checkpoint checkpoint_;
+  /// One that is due, with the files of the ranks that have answered.
+  std::optional<Checkpoint> next_checkpoint_;
+  /// The ranks that have yet to answer.
+  int savers_ = 0;
+  bool warned_of_no_checkpoints_ = false;
+
+  Faults faults_;
+  std::set<protocol::Phase> phases_struck_;
+  std::multimap<protocol::Instant, protocol::Fault> thaws_;
+
   protocol::Instant stage_start_;
   StageTimes times_;
-  std::optional<std::string> failure_;
+  /// Its `failure` is set from the moment that the job is bound to end early.
+  End ending_;
+  /// The job only waits for a last checkpoint.
+  bool winding_down_ = false;
   bool ended_ = false;
   protocol::Instant now_;
   Effects effects_;

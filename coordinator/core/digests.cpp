@@ -6,6 +6,17 @@
 
 namespace baton::core {
 
+void Digests::expect(ByRank digests) {
+  expected_ = std::move(digests);
+  installed_.clear();
+  first_workers_.clear();
+}
+
+bool Digests::is_expected(int worker, std::uint64_t digest) const {
+  const auto found = expected_.find(placement_.engine_rank_on(worker));
+  return found == expected_.end() || found->second == digest;
+}
+
 std::optional<std::string> Digests::accept(int worker, std::uint64_t digest) {
   const int rank = placement_.engine_rank_on(worker);
   const int first = first_workers_.try_emplace(rank, worker).first->second;
@@ -23,8 +34,8 @@ std::optional<std::string> Digests::accept(int worker, std::uint64_t digest) {
 
 bool Digests::commit() {
   const bool unchanged = !installed_.empty() && installed_ == committed_;
-  committed_ = std::exchange(installed_, {});
-  first_workers_.clear();
+  committed_ = installed_;
+  expect({});
   return unchanged;
 }
 

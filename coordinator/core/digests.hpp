@@ -14,18 +14,26 @@ class Digests {
  public:
   explicit Digests(const Placement& placement) : placement_(placement) {}
 
+  using ByRank = std::map<int, std::uint64_t>;
+
+  /// Begins anew, with a version that was installed before and must be the same again.
+  void expect(ByRank digests);
+  bool is_expected(int worker, std::uint64_t digest) const;
+
   /// Why the worker's weights cannot be trusted; nothing once the digest is taken.
   std::optional<std::string> accept(int worker, std::uint64_t digest);
 
   /// Ends the version. True if every rank's weights are known to be those of the version before.
   bool commit();
+  const ByRank& committed() const { return committed_; }
 
  private:
   Placement placement_;
   /// By engine rank.
   std::map<int, int> first_workers_;
-  std::map<int, std::uint64_t> installed_;
-  std::map<int, std::uint64_t> committed_;
+  ByRank expected_;
+  ByRank installed_;
+  ByRank committed_;
 };
 
 std::string different_weights(int trainer, int other_trainer);

@@ -51,8 +51,8 @@ bool Lease::take(const Holdings& holdings) {
   return true;
 }
 
-void Lease::give_up(const Holdings& holdings) {
-  std::erase_if(held_, [&](Holding holding) { return holdings.contains(holding); });
+bool Lease::give_up(const Holdings& holdings) {
+  return std::erase_if(held_, [&](Holding holding) { return holdings.contains(holding); }) > 0;
 }
 
 std::string Lease::describe() const {

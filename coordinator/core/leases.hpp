@@ -37,8 +37,10 @@ class Lease {
 
   /// False, with nothing taken, if that would pass the budget.
   [[nodiscard]] bool take(const Holdings& holdings);
-  void give_up(const Holdings& holdings);
+  /// False if none of them was held.
+  bool give_up(const Holdings& holdings);
 
+  bool holds(Holding holding) const { return held_.contains(holding); }
   const Holdings& held() const { return held_; }
   std::string describe() const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <ranges>
 
 namespace baton::core {
 
@@ -18,6 +19,7 @@ struct Placement {
   bool has_engine(int device) const { return device < engine_devices; }
   int engine_on(int device) const { return device / engine_ranks; }
   int engine_rank_on(int device) const { return device % engine_ranks; }
+  auto devices_of(int engine) const { return std::views::iota(engine * engine_ranks, (engine + 1) * engine_ranks); }
 
   int device_of(int trainer) const { return devices - trainers + trainer; }
 

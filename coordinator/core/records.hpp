@@ -60,11 +60,6 @@ struct UnfiredFault {
 struct CheckpointBegun {
   protocol::Version version;
 };
-struct Alarm {
-  int step;
-  std::string kind;
-  std::string message;
-};
 struct End {
   std::optional<std::string> failure;
   bool bad_input = false;

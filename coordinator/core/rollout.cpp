@@ -42,8 +42,11 @@ std::optional<std::string> flaw(const Sample& asked, const Sample& answer, Versi
 }  // namespace
 
 Rollout::Rollout(const std::vector<Prompt>& prompts, std::uint64_t position, int samples_per_prompt,
-                 std::uint64_t seed, int engines)
-    : engines_(engines) {
+                 std::uint64_t seed, int shares)
+    : shares_(shares) {
+  for (int share = 0; share < shares; ++share) {
+    unassigned_.insert(share);
+  }
   std::uint64_t id = position * samples_per_prompt;
   for (const Prompt& prompt : prompts) {
     Group& group = groups_.emplace_back();
@@ -62,38 +65,59 @@ std::vector<Group> Rollout::share(int index, int shares) const {
   return groups;
 }
 
-std::vector<Sample> Rollout::samples_on(int engine) const {
-  std::vector<Sample> samples;
-  for (Group& group : share(engine, engines_)) {
-    std::ranges::move(group.samples, std::back_inserter(samples));
+std::optional<std::vector<Sample>> Rollout::assign(int engine) {
+  if (unassigned_.empty() || errands_.contains(engine)) {
+    return std::nullopt;
   }
-  return samples;
+  Errand& errand = errands_[engine];
+  errand.share = unassigned_.extract(unassigned_.begin()).value();
+  for (Group& group : share(errand.share, shares_)) {
+    std::ranges::move(group.samples, std::back_inserter(errand.samples));
+  }
+  return errand.samples;
 }
 
 std::optional<std::string> Rollout::accept_samples(int engine, int rank, std::vector<Sample> samples,
                                                    Version served) {
-  const int first = first_ranks_.try_emplace(engine, rank).first->second;
+  Errand& errand = errands_.at(engine);
   auto answer = samples.begin();
-  for (std::size_t index = engine; index < groups_.size(); index += engines_) {
-    for (Sample& asked : groups_[index].samples) {
-      if (const auto complaint =
-              answer == samples.end() ? "did not come back" : flaw(asked, *answer, served)) {
-        return fmt::format("sample {} (row {}) {}", asked.id, asked.row, *complaint);
-      }
-      if (rank != first && answer->response != asked.response) {
-        return fmt::format("ranks {} and {} of engine {} gave different tokens for sample {} (row {})", first,
-                           rank, engine, asked.id, asked.row);
-      }
-      if (rank == first || rank == 0) {
-        asked = std::move(*answer);
-      }
-      ++answer;
+  for (const Sample& asked : errand.samples) {
+    if (const auto complaint = answer == samples.end() ? "did not come back" : flaw(asked, *answer, served)) {
+      return fmt::format("sample {} (row {}) {}", asked.id, asked.row, *complaint);
     }
+    if (errand.first_rank && answer->response != asked.response) {
+      return fmt::format("ranks {} and {} of engine {} gave different tokens for sample {} (row {})",
+                         *errand.first_rank, rank, engine, asked.id, asked.row);
+    }
+    ++answer;
   }
   if (answer != samples.end()) {
     return fmt::format("sample {} came back without being asked for", answer->id);
   }
+  if (!errand.first_rank || rank == 0) {
+    errand.samples = std::move(samples);
+  }
+  errand.first_rank = errand.first_rank.value_or(rank);
   return std::nullopt;
+}
+
+std::vector<std::uint64_t> Rollout::finish(int engine) {
+  Errand errand = std::move(errands_.extract(engine).mapped());
+  std::vector<std::uint64_t> rows;
+  auto answer = errand.samples.begin();
+  for (std::size_t index = errand.share; index < groups_.size(); index += shares_) {
+    rows.push_back(answer->row);
+    for (Sample& sample : groups_[index].samples) {
+      sample = std::move(*answer++);
+    }
+  }
+  return rows;
+}
+
+void Rollout::take_back(int engine) {
+  if (const auto errand = errands_.extract(engine)) {
+    unassigned_.insert(errand.mapped().share);
+  }
 }
 
 std::optional<std::string> Rollout::accept_rewards(std::vector<double> rewards) {

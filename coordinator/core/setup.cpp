@@ -40,14 +40,12 @@ protocol::Start make_start(const job::Job& job, const Plan& plan, const protocol
       .quantization_config = prepared.quantization_config,
       .moe_layout = std::string(name_of(plan.engine.moe_layout)),
       .max_batch = job.engine.max_batch,
-      .asleep = plan.memory.offload,
       .bucket_bytes = plan.bucket_bytes,
       .timeout_s = protocol::to_seconds(job.update.timeout),
       .digest = job.update.digest,
       .probe = job.update.probe ? std::optional(prepared.probe) : std::nullopt,
       .probe_tolerance = job.update.probe_tolerance.value_or(
           weights::default_probe_tolerance(kernels::parse_dtype(job.model.dtype).value())),
-      .faults = job.faults,
       .trainer_command =
           built_in ? process::python_module(machine.python, "baton._grpo") : job.trainer.command,
       .trainer_directory = built_in ? "" : job.trainer.working_directory.string(),
@@ -55,13 +53,12 @@ protocol::Start make_start(const job::Job& job, const Plan& plan, const protocol
 }
 
 protocol::Welcome make_welcome(const job::LoadedJob& loaded, const Plan& plan,
-                               const protocol::Prepared& prepared, const Machine& machine) {
+                               const protocol::Prepared& prepared) {
   return {.job = {loaded.json},
           .ranks = plan.placement.trainers,
           .model_folder = prepared.train_folder.value_or(prepared.model_folder),
           .manifest = prepared.manifest,
           .probe = loaded.job.update.probe ? std::optional(prepared.probe) : std::nullopt,
-          .rendezvous = machine.sockets / "rendezvous",
           .served_folder = prepared.train_folder ? std::optional(prepared.model_folder) : std::nullopt,
           .quantization_config = prepared.quantization_config};
 }
@@ -101,7 +98,7 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
           .placement = plan.placement,
           .hardware = plan.hardware,
           .memory = plan.memory,
-          .welcome = make_welcome(loaded, plan, prepared, machine),
+          .welcome = make_welcome(loaded, plan, prepared),
           .start = make_start(job, plan, prepared, machine),
           .sampling = {job.rollout.max_new_tokens, job.rollout.temperature, job.rollout.top_p,
                        prepared.stop_tokens},
@@ -112,7 +109,7 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
           .summary = summarize_job(plan, prepared, machine)};
 }
 
-protocol::Start start_for(const Setup& setup, int device) {
+protocol::Start start_for(const Setup& setup, int device, int life) {
   const Placement& placement = setup.placement;
   protocol::Start start = setup.start;
   start.device = setup.hardware.name_of(device);
@@ -128,10 +125,28 @@ protocol::Start start_for(const Setup& setup, int device) {
   if (start.engine && placement.engine_ranks > 1) {
     start.engine_rank = {placement.engine_rank_on(device),
                          {setup.job.engine.parallel},
-                         setup.sockets / fmt::format("rendezvous-engine-{}", placement.engine_on(device)),
+                         engine_rendezvous(setup, placement.engine_on(device), life).value(),
                          protocol::to_seconds(setup.job.cluster.startup_timeout)};
   }
   return start;
+}
+
+protocol::Welcome welcome_for(const Setup& setup, int device, protocol::Version version, int life) {
+  protocol::Welcome welcome = setup.welcome;
+  welcome.device = setup.hardware.name_of(device);
+  welcome.version = version;
+  welcome.rendezvous = setup.sockets / fmt::format("rendezvous-{}", life);
+  if (version > protocol::Version{0}) {
+    welcome.checkpoint = checkpoint_folder(setup.job, version);
+  }
+  return welcome;
+}
+
+std::optional<std::string> engine_rendezvous(const Setup& setup, int engine, int life) {
+  if (setup.placement.engine_ranks == 1) {
+    return std::nullopt;
+  }
+  return setup.sockets / fmt::format("rendezvous-{}-engine-{}", life, engine);
 }
 
 std::filesystem::path checkpoint_folder(const job::Job& job, protocol::Version version) {

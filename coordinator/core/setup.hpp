@@ -31,7 +31,11 @@ struct Setup {
 /// Throws job::BadInput for a job that cannot run on this model or machine.
 Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepared, const Machine& machine);
 
-protocol::Start start_for(const Setup& setup, int device);
+/// A file store serves one meeting, so each `life` of an engine or of the trainer has its own.
+protocol::Start start_for(const Setup& setup, int device, int life = 0);
+protocol::Welcome welcome_for(const Setup& setup, int device, protocol::Version version, int life);
+/// Nothing for an engine of one rank.
+std::optional<std::string> engine_rendezvous(const Setup& setup, int engine, int life);
 
 std::filesystem::path checkpoint_folder(const job::Job& job, protocol::Version version);
 std::filesystem::path final_model_folder(const job::Job& job);

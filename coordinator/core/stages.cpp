@@ -3,169 +3,231 @@
 #include "coordinator/core/core.hpp"
 
 namespace baton::core {
-namespace {
 
 using namespace protocol;
 
-constexpr Peer kTask{PeerRole::task};
+void Core::advance() {
+  for (dispatch(); !ended_ && stage_is_over(); dispatch()) {
+    times_[stage_] += now_ - std::exchange(stage_start_, now_);
+    end_stage();
+    if (agenda_.empty()) {
+      end();
+    } else {
+      stage_ = agenda_.front();
+      agenda_.pop_front();
+      phases_struck_.clear();
+      begin_stage();
+    }
+  }
+}
 
-/// A process that keeps a deadline of its own gets this much longer, as it can say more about the cause.
-constexpr Duration kGrace = std::chrono::seconds(2);
+// Work that waits for someone to be free or back, rather than for its stage to begin.
+void Core::dispatch() {
+  const Limit rollout_limit{setup_.job.rollout.timeout, "rollout.timeout"};
+  if (stage_ == Stage::generate) {
+    for (int engine = 0; engine < placement().engines(); ++engine) {
+      if (auto samples = engines_[engine].is({Health::serving}) ? rollout_->assign(engine) : std::nullopt) {
+        ask_ranks(engine, Generate{std::move(*samples), setup_.sampling}, rollout_limit);
+      }
+    }
+  }
+  if (waits_.find(kTask) == nullptr && background_.find(kTask) == nullptr) {
+    if (stage_ == Stage::take_prompts && !rollout_) {
+      ask(kTask, TakePrompts{position_, setup_.job.rollout.prompts}, rollout_limit);
+    } else if (const Group* group = stage_ == Stage::score ? rollout_->unscored() : nullptr) {
+      ask(kTask, Score{group->samples},
+          {setup_.job.reward.timeout * std::ssize(group->samples) + kGrace, "reward.timeout for each sample"});
+    }
+  }
+  if (next_checkpoint_ && savers_ == 0) {
+    begin_checkpoint();
+  }
+}
 
-}  // namespace
+bool Core::stage_is_over() const {
+  if (!waits_.empty()) {
+    return false;
+  }
+  switch (stage_) {
+    case Stage::take_prompts:
+      return rollout_.has_value();
+    case Stage::score:
+      return rollout_->unscored() == nullptr;
+    case Stage::await_trainers:
+      return !next_checkpoint_;
+    case Stage::await_engines:
+      return std::ranges::any_of(engines_, &Engine::is_up);
+    default:
+      return true;
+  }
+}
+
+void Core::end_stage() {
+  if (stage_ == Stage::generate && !rollout_->is_generated()) {
+    repairing_ = true;
+    digests_.expect(digests_.committed());
+    const Agenda first = repair();
+    agenda_.insert(agenda_.begin(), first.begin(), first.end());
+  }
+  for (Engine& engine : engines_) {
+    if (stage_ == Stage::join && engine.health == Health::starting) {
+      engine.health = Health::stale;
+    } else if (stage_ == Stage::update && engine.health == Health::updating) {
+      engine.health = Health::verified;
+      engine.holds = installing();
+    } else if (stage_ == Stage::resume && engine.health == Health::verified) {
+      engine.health = Health::serving;
+      engine.failed_updates = 0;
+    }
+  }
+}
 
 void Core::begin_stage() {
-  switch (stage_) {
+  const Stage stage = stage_;
+  switch (stage) {
     case Stage::join:
-      for (int device = 0; device < placement().devices; ++device) {
-        effects_.emplace_back(LaunchWorker{device});
-        waits_.begin({PeerRole::worker, device}, {"to connect at start-up", startup_limit()}, now_);
-      }
-      break;
-    case Stage::take_prompts:
-      call(kTask, TakePrompts{data_position(), setup_.job.rollout.prompts},
-           {setup_.job.rollout.timeout, "rollout.timeout"});
-      break;
-    case Stage::score:
-      score_next_group();
-      break;
+      return open();
     case Stage::compare_trainers:
+      on_offer_ = true;
       if (const auto ranks = trainers_.disagreement()) {
         fail(fmt::format("version {} was not installed: {}", version_,
                          different_weights(ranks->first, ranks->second)));
       }
-      break;
+      return;
+    case Stage::review_copy:
+    case Stage::review_gates:
+      return review();
+    case Stage::judge:
+      return judge();
+    case Stage::end_repair:
+      repairing_ = false;
+      digests_.commit();
+      return;
     case Stage::commit:
-      commit();
-      break;
+      return commit();
+    case Stage::stop:
+      return fail(*ending_.failure);
     default:
-      for (int device = 0; device < placement().engine_devices && !failure_; ++device) {
-        begin_stage_for_engine(device);
+      // A failure changes the stage.
+      for (int engine = 0; engine < placement().engines() && stage_ == stage; ++engine) {
+        begin_stage_for_engine(engine);
       }
-      for (int rank = 0; rank < placement().trainers && !failure_; ++rank) {
+      for (int rank = 0; rank < placement().trainers && stage_ == stage; ++rank) {
         begin_stage_for_trainer(rank);
       }
   }
 }
 
-void Core::begin_stage_for_engine(int device) {
-  const Peer worker{PeerRole::worker, device};
-  switch (stage_) {
-    case Stage::generate:
-      call(worker, Generate{rollout_.samples_on(placement().engine_on(device)), setup_.sampling},
-           {setup_.job.rollout.timeout, "rollout.timeout"});
-      break;
-    case Stage::sleep_engines:
-      call(worker, Sleep{version_, {Tag::weights, Tag::kv_cache}}, worker_limit());
-      break;
-    case Stage::wake_weights:
-      if (take(device, {Holding::engine_weights})) {
-        call(worker, WakeUp{version_, {Tag::weights}}, worker_limit());
-      }
-      break;
-    case Stage::pause:
-      call(worker, PauseGeneration{version_}, worker_limit());
-      break;
-    case Stage::update:
-      call(worker, UpdateWeights{version_}, worker_limit());
-      break;
-    case Stage::wake_kv_cache:
-      if (take(device, {Holding::kv_cache})) {
-        call(worker, WakeUp{version_, {Tag::kv_cache}}, worker_limit());
-      }
-      break;
-    case Stage::resume:
-      call(worker, ContinueGeneration{version_}, worker_limit());
-      break;
-    default:
-      break;
+void Core::begin_stage_for_engine(int index) {
+  Engine& engine = engines_[index];
+  if (!engine.is_up()) {
+    return;
+  }
+  const Lease& lease = leases_[placement().devices_of(index).front()];
+  if (stage_ == Stage::sleep_engines && setup_.memory.offload && lease.holds(Holding::engine_weights)) {
+    engine.health = Health::stale;
+    engine.holds.reset();
+    ask_ranks(index, Sleep{version_, {Tag::weights, Tag::kv_cache}}, worker_limit());
+  } else if (stage_ == Stage::sleep_kv_cache && setup_.memory.offload && lease.holds(Holding::kv_cache)) {
+    engine.health = engine.health == Health::serving ? Health::verified : engine.health;
+    ask_ranks(index, Sleep{installing(), {Tag::kv_cache}}, worker_limit());
+  } else if (stage_ == Stage::wake_weights && engine.holds != installing()) {
+    engine.health = Health::updating;
+    engine.holds.reset();
+    wake_engine(index, Holding::engine_weights, Tag::weights);
+  } else if (stage_ == Stage::pause && engine.health == Health::updating) {
+    ask_ranks(index, PauseGeneration{installing()}, worker_limit());
+  } else if (stage_ == Stage::update && engine.health == Health::updating) {
+    ask_ranks(index, UpdateWeights{installing()}, worker_limit());
+  } else if (stage_ == Stage::wake_kv_cache && engine.health == Health::verified) {
+    wake_engine(index, Holding::kv_cache, Tag::kv_cache);
+  } else if (stage_ == Stage::resume && engine.health == Health::verified) {
+    ask_ranks(index, ContinueGeneration{installing()}, worker_limit());
+  }
+}
+
+void Core::wake_engine(int engine, Holding holding, Tag tag) {
+  for (const int device : placement().devices_of(engine)) {
+    if (leases_[device].holds(holding) || !take(device, {holding})) {
+      return;
+    }
+    ask({PeerRole::worker, device}, WakeUp{installing(), {tag}}, worker_limit());
   }
 }
 
 void Core::begin_stage_for_trainer(int rank) {
   const Peer trainer{PeerRole::trainer, rank};
-  const Limit training{setup_.job.trainer.timeout, "trainer.timeout"};
+  const int device = device_of(trainer);
   const Limit offloading{setup_.job.update.timeout, "update.timeout"};
+  const bool offload = setup_.memory.offload;
   switch (stage_) {
     case Stage::load:
-      await_trainer(rank, startup_limit());
-      break;
+      return await_trainer(rank, startup_limit());
     case Stage::await_trainers:
-      await_trainer(rank, training);
-      break;
+      return await_trainer(rank, trainer_limit());
     case Stage::wake_trainers:
-      if (take(device_of(trainer), {Holding::trainer_weights, Holding::optimizer})) {
-        call(trainer, WakeUp{version_, {Tag::weights, Tag::optimizer}}, offloading);
+      if (offload && take(device, {Holding::trainer_weights, Holding::optimizer})) {
+        ask(trainer, WakeUp{version_, {Tag::weights, Tag::optimizer}}, offloading);
       }
-      break;
+      return;
+    case Stage::wake_trainer_weights:
+      if (!leases_[device].holds(Holding::trainer_weights) && take(device, {Holding::trainer_weights})) {
+        ask(trainer, WakeUp{installing(), {Tag::weights}}, offloading);
+      }
+      return;
     case Stage::train:
-      answer_trainer(rank, Batch{step(), rollout_.share(rank, placement().trainers),
+      strike_victims(Phase::train, version_);
+      answer_trainer(rank, Batch{step(), rollout_->share(rank, placement().trainers),
                                  setup_.sampling.temperature, "scaled_logits"});
-      await_trainer(rank, training);
-      break;
+      await_trainer(rank, trainer_limit());
+      return arm(waits_, trainer, Phase::train, version_);
     case Stage::sleep_optimizer:
-      call(trainer, Sleep{version_, {Tag::optimizer}, true}, offloading);
-      break;
+      if (offload) {
+        ask(trainer, Sleep{version_, {Tag::optimizer}, true}, offloading);
+      }
+      return;
     case Stage::sleep_trainers:
-      call(trainer, Sleep{version_, {Tag::weights}, true}, offloading);
-      break;
+      if (offload) {
+        on_offer_ = false;
+        ask(trainer, Sleep{installing(), {Tag::weights}, true}, offloading);
+      }
+      return;
+    case Stage::roll_call:
+      ask(trainer, WakeUp{installing(), {}}, offloading);
+      return ask({PeerRole::worker, device}, Status{}, worker_limit());
+    case Stage::republish:
+      if (!on_offer_ && trainers_.republishes(rank)) {
+        ask(trainer, Republish{installing()}, offloading);
+      } else if (repairing_) {
+        lose(trainer, fmt::format("no engine serves, and trainer {} cannot publish version {} again", rank,
+                                  installing()));
+      }
+      return;
     case Stage::save:
       answer_trainer(rank, Finished{final_model_folder(setup_.job)});
-      await_trainer(rank, training);
-      break;
+      return await_trainer(rank, trainer_limit());
     case Stage::leave:
       answer_trainer(rank, Ok{});
-      await_trainer(rank, training);
-      break;
+      return await_trainer(rank, trainer_limit());
     default:
-      break;
+      return;
   }
 }
 
-std::optional<std::string> Core::accept(Peer peer, Message reply) {
-  const job::Job& job = setup_.job;
-  if (const auto* taken = std::get_if<Prompts>(&reply); taken != nullptr && stage_ == Stage::take_prompts) {
-    if (std::cmp_not_equal(taken->prompts.size(), job.rollout.prompts)) {
-      return fmt::format("{} prompts came, not {}", taken->prompts.size(), job.rollout.prompts);
-    }
-    rollout_ = Rollout(taken->prompts, data_position(), job.rollout.samples_per_prompt, job.seed,
-                       placement().engines());
-    return std::nullopt;
+void Core::ask(Peer peer, Message request, Limit limit) {
+  const auto phase = phase_of(stage_);
+  if (phase) {
+    strike_victims(*phase, installing());
   }
-  if (auto* done = std::get_if<Samples>(&reply); done != nullptr && stage_ == Stage::generate) {
-    return rollout_.accept_samples(placement().engine_on(peer.index), placement().engine_rank_on(peer.index),
-                                   std::move(done->samples), Version{step() - 1});
+  call(waits_, peer, std::move(request), limit, purpose());
+  if (phase) {
+    arm(waits_, peer, *phase, installing());
   }
-  if (auto* scores = std::get_if<Scores>(&reply); scores != nullptr && stage_ == Stage::score) {
-    auto complaint = rollout_.accept_rewards(std::move(scores->rewards));
-    if (!complaint) {
-      score_next_group();
-    }
-    return complaint;
-  }
-  if (const auto* updated = std::get_if<Updated>(&reply); updated != nullptr && stage_ == Stage::update) {
-    effects_.emplace_back(UpdateRecord{placement().engine_on(peer.index), peer.index, version_, *updated});
-    return updated->digest ? digests_.accept(peer.index, *updated->digest) : std::nullopt;
-  }
-  const bool needs_content = stage_ == Stage::take_prompts || stage_ == Stage::generate ||
-                             stage_ == Stage::score || stage_ == Stage::update;
-  if (needs_content || !std::holds_alternative<Ok>(reply)) {
-    return failure_in(reply);
-  }
-  if (stage_ == Stage::sleep_engines) {
-    leases_[device_of(peer)].give_up({Holding::engine_weights, Holding::kv_cache});
-  } else if (stage_ == Stage::sleep_optimizer) {
-    leases_[device_of(peer)].give_up({Holding::optimizer});
-  } else if (stage_ == Stage::sleep_trainers) {
-    leases_[device_of(peer)].give_up({Holding::trainer_weights});
-  }
-  return std::nullopt;
 }
 
-void Core::score_next_group() {
-  if (const Group* group = rollout_.unscored()) {
-    call(kTask, Score{group->samples},
-         {setup_.job.reward.timeout * std::ssize(group->samples) + kGrace, "reward.timeout for each sample"});
+void Core::ask_ranks(int engine, const Message& request, Limit limit) {
+  for (const int device : placement().devices_of(engine)) {
+    ask({PeerRole::worker, device}, request, limit);
   }
 }
 
@@ -173,51 +235,23 @@ void Core::commit() {
   for (int rank = 0; rank < placement().trainers; ++rank) {
     answer_trainer(rank, Ok{});
   }
+  on_offer_ = false;
   const bool unchanged = digests_.commit();
-  if (step() == 0) {
-    return;
+  if (const auto rollout = std::exchange(rollout_, std::nullopt)) {
+    const StepRecord record = record_step(step(), rollout->groups(), times_, trainers_.metrics());
+    effects_.emplace_back(record);
+    for (Alarm& alarm : alarms_of(record, unchanged, setup_.job.trainer.logprob_alarm, setup_.quantizes)) {
+      effects_.emplace_back(std::move(alarm));
+    }
+    position_ += rollout->groups().size();
   }
-  StepRecord record = record_step(step(), rollout_.groups(), times_, trainers_.metrics());
-  const std::optional<double> difference = record.metrics.at(kLogprobDiff);
-  const bool had_signal = record.metrics.at("reward/flat_groups") < 1;
-  effects_.emplace_back(std::move(record));
-  if (unchanged && had_signal) {
-    effects_.emplace_back(
-        Alarm{step(), "unchanged_weights",
-              "rewards differed, yet the engines' weights are bit for bit those of the last version. Does "
-              "the trainer step its optimizer, and publish what it trained?"});
+  times_.clear();
+  agenda_ = step() < setup_.job.schedule.steps ? turn() : closing();
+  version_ = next(version_);
+  plan_checkpoint(/*out_of_turn=*/false);
+  if (ending_.failure) {
+    stop(*std::exchange(ending_.failure, std::nullopt));
   }
-  if (difference && !(*difference <= setup_.job.trainer.logprob_alarm)) {
-    effects_.emplace_back(Alarm{
-        step(), "logprob_diff",
-        fmt::format("the trainer's log-probabilities differ from the engine's by {:.3g} on average, above "
-                    "trainer.logprob_alarm ({}). {}",
-                    *difference, setup_.job.trainer.logprob_alarm,
-                    setup_.quantizes ? "The engine's quantization may be the cause; if so, raise that."
-                                     : "Does the trainer divide its logits by the temperature?")});
-  }
-}
-
-std::string Core::purpose() const {
-  if (step() > setup_.job.schedule.steps) {
-    return fmt::format("in phase {} after the last step", name_of(stage_));
-  }
-  if (stage_ == Stage::join) {
-    return "at start-up";
-  }
-  const Group* group = stage_ == Stage::score ? rollout_.unscored() : nullptr;
-  return fmt::format("in phase {} of version {}{}", name_of(stage_), version_,
-                     group != nullptr ? fmt::format(" (row {})", group->samples.front().row) : "");
-}
-
-std::uint64_t Core::data_position() const {
-  return static_cast<std::uint64_t>(step() - 1) * setup_.job.rollout.prompts;
-}
-
-Limit Core::startup_limit() const { return {setup_.job.cluster.startup_timeout, "cluster.startup_timeout"}; }
-
-Limit Core::worker_limit() const {
-  return {setup_.job.update.timeout + kGrace, "update.timeout and a margin"};
 }
 
 }  // namespace baton::core

@@ -1,5 +1,7 @@
 #include "coordinator/core/step_record.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -80,6 +82,26 @@ StepRecord record_step(int step, std::span<const Group> groups, const StageTimes
     record.metrics[name] = mean(values);
   }
   return record;
+}
+
+std::vector<Alarm> alarms_of(const StepRecord& record, bool unchanged, double logprob_alarm, bool quantizes) {
+  std::vector<Alarm> alarms;
+  if (unchanged && record.metrics.at("reward/flat_groups") < 1) {
+    alarms.push_back(
+        {record.step, "unchanged_weights",
+         "rewards differed, yet the engines' weights are bit for bit those of the last version. Does "
+         "the trainer step its optimizer, and publish what it trained?"});
+  }
+  if (const auto difference = record.metrics.at(kLogprobDiff); difference && !(*difference <= logprob_alarm)) {
+    alarms.push_back(
+        {record.step, "logprob_diff",
+         fmt::format("the trainer's log-probabilities differ from the engine's by {:.3g} on average, above "
+                     "trainer.logprob_alarm ({}). {}",
+                     *difference, logprob_alarm,
+                     quantizes ? "The engine's quantization may be the cause; if so, raise that."
+                               : "Does the trainer divide its logits by the temperature?")});
+  }
+  return alarms;
 }
 
 std::optional<std::string> reserved_metric(const Metrics& reported) {

@@ -20,6 +20,12 @@ struct StepRecord {
   protocol::Metrics metrics;
 };
 
+struct Alarm {
+  int step;
+  std::string kind;
+  std::string message;
+};
+
 using StageTimes = std::map<Stage, protocol::Duration>;
 
 inline constexpr const char* kLogprobDiff = "logprob/mean_abs_diff";
@@ -27,6 +33,9 @@ inline constexpr const char* kLogprobDiff = "logprob/mean_abs_diff";
 /// Each of the trainer's metrics is averaged over the ranks that report it.
 StepRecord record_step(int step, std::span<const protocol::Group> groups, const StageTimes& times,
                        std::span<const protocol::Metrics> reported);
+
+/// `unchanged` says that the engines' weights are those of the version before.
+std::vector<Alarm> alarms_of(const StepRecord& record, bool unchanged, double logprob_alarm, bool quantizes);
 
 /// A name among these that Baton computes itself, if there is one.
 std::optional<std::string> reserved_metric(const protocol::Metrics& reported);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "coordinator/core/step_record.hpp"
 
 namespace baton::core {
@@ -28,10 +30,18 @@ std::optional<std::string> Trainers::hold(int rank, RequestId id, const Message&
     }
     metrics_[rank] = publish->metrics;
     state.fingerprints = publish->fingerprints.value_or(std::vector<Fingerprint>());
+    state.saves_checkpoints = publish->saves_checkpoints;
+    state.republishes = publish->republishes;
   }
   state.held = id;
   return std::nullopt;
 }
+
+bool Trainers::are_between_steps() const {
+  return std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.duty == Duty::next_batch; });
+}
+
+bool Trainers::save_checkpoints() const { return std::ranges::all_of(ranks_, &Rank::saves_checkpoints); }
 
 Envelope Trainers::answer(int rank, Message reply) {
   Rank& state = ranks_[rank];

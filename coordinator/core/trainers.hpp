@@ -23,6 +23,15 @@ class Trainers {
   bool is_holding(int rank) const { return ranks_[rank].held.has_value(); }
   Duty duty(int rank) const { return ranks_[rank].duty; }
 
+  /// Whether every rank holds the last committed version, and has not begun on the next.
+  bool are_between_steps() const;
+  bool save_checkpoints() const;
+  bool republishes(int rank) const { return ranks_[rank].republishes; }
+
+  void hear_last_words(int rank, const std::string& words) { ranks_[rank].last_words = ": " + words; }
+  /// To be added to the news of its exit.
+  const std::string& last_words(int rank) const { return ranks_[rank].last_words; }
+
   /// The reply to the request that is held.
   protocol::Envelope answer(int rank, protocol::Message reply);
 
@@ -37,6 +46,9 @@ class Trainers {
     Duty duty = Duty::hello;
     std::optional<protocol::RequestId> held;
     std::vector<protocol::Fingerprint> fingerprints;
+    bool saves_checkpoints = false;
+    bool republishes = false;
+    std::string last_words;
   };
 
   std::vector<Rank> ranks_;

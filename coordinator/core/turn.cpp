@@ -5,36 +5,67 @@ namespace {
 
 using enum Stage;
 
-bool moves_memory(Stage stage) {
-  return stage == sleep_engines || stage == wake_trainers || stage == sleep_optimizer ||
-         stage == wake_weights || stage == sleep_trainers || stage == wake_kv_cache;
+Agenda operator+(Agenda first, const Agenda& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
-Agenda fitted(Agenda agenda, bool offload) {
-  if (!offload) {
-    std::erase_if(agenda, moves_memory);
-  }
-  return agenda;
-}
+Agenda copy_weights() { return {wake_weights, pause, update, review_copy}; }
 
-Agenda then_update(Agenda agenda) {
-  agenda.insert(agenda.end(), {compare_trainers, sleep_optimizer, wake_weights, pause, update, sleep_trainers,
-                               wake_kv_cache, resume, commit});
-  return agenda;
+Agenda open_gates() { return {sleep_trainers, wake_kv_cache, resume, review_gates}; }
+
+Agenda install() {
+  return Agenda{compare_trainers, sleep_optimizer} + copy_weights() + open_gates() + Agenda{commit};
 }
 
 }  // namespace
 
-Agenda opening(bool offload) { return fitted(then_update({join, load}), offload); }
+Agenda opening() { return Agenda{join, load} + install(); }
 
-Agenda turn(bool offload) {
-  return fitted(
-      then_update({take_prompts, generate, score, await_trainers, sleep_engines, wake_trainers, train}),
-      offload);
+Agenda turn() {
+  return Agenda{take_prompts, generate, score, await_trainers, sleep_engines, wake_trainers, train} +
+         install();
 }
 
-Agenda closing(bool offload) {
-  return fitted({await_trainers, sleep_engines, wake_trainers, save, leave}, offload);
+Agenda closing() { return {await_trainers, sleep_engines, wake_trainers, save, leave}; }
+
+Agenda second_round(Stage review) {
+  return Agenda{sleep_kv_cache, wake_trainer_weights, republish, await_engines} + copy_weights() +
+         (review == review_gates ? open_gates() : Agenda{});
+}
+
+Agenda repair() { return Agenda{await_trainers} + second_round(review_gates) + Agenda{end_repair, generate}; }
+
+std::optional<protocol::Phase> phase_of(Stage stage) {
+  using protocol::Phase;
+  switch (stage) {
+    case take_prompts:
+      return Phase::take_prompts;
+    case generate:
+      return Phase::generate;
+    case score:
+      return Phase::score;
+    case train:
+      return Phase::train;
+    case sleep_engines:
+    case sleep_kv_cache:
+    case sleep_optimizer:
+    case sleep_trainers:
+      return Phase::sleep;
+    case wake_trainers:
+    case wake_trainer_weights:
+    case wake_weights:
+    case wake_kv_cache:
+      return Phase::wake;
+    case pause:
+      return Phase::pause;
+    case update:
+      return Phase::copy;
+    case resume:
+      return Phase::continue_generation;
+    default:
+      return std::nullopt;
+  }
 }
 
 }  // namespace baton::core

@@ -16,12 +16,22 @@ struct Limit {
   std::string_view key;
 };
 
+/// A process that keeps a deadline of its own gets this much longer, as it can say more about the cause.
+inline constexpr protocol::Duration kGrace = std::chrono::seconds(2);
+
 struct Wait {
   /// Such as "in phase copy of version 2".
   std::string purpose;
   Limit limit;
   /// The request whose reply ends the wait, if it is a reply that is awaited.
   std::optional<protocol::RequestId> request;
+  /// The last that a worker said it had started.
+  std::optional<protocol::Phase> phase;
+  /// What a rehearsed fault is to do to the answer.
+  std::optional<protocol::FaultAction> tampering;
+  protocol::Instant since;
+
+  protocol::Instant deadline() const { return since + limit.duration; }
 };
 
 /// Who is awaited, for what and until when. A peer owes one thing at a time.
@@ -29,17 +39,23 @@ class Waits {
  public:
   /// Replaces any wait for the same peer.
   void begin(protocol::Peer peer, Wait wait, protocol::Instant now);
+  /// The peer has moved on to another phase, which has the whole limit again.
+  void renew(protocol::Peer peer, protocol::Phase phase, std::string purpose, protocol::Instant now);
   void end(protocol::Peer peer);
+  void end_all_but(protocol::PeerRole role);
 
   const Wait* find(protocol::Peer peer) const;
+  Wait* find(protocol::Peer peer);
+  const std::map<protocol::Peer, Wait>& all() const { return waits_; }
   bool empty() const { return waits_.empty(); }
   std::optional<protocol::Instant> next_deadline() const;
 
-  /// A message that names the peers whose time is up; nothing if there is none.
-  std::optional<std::string> overdue(protocol::Instant now) const;
+  std::optional<protocol::Peer> first_overdue(protocol::Instant now) const;
+  /// Names the peers whose time is up.
+  std::string describe_overdue(protocol::Instant now) const;
 
  private:
-  std::map<protocol::Peer, std::pair<protocol::Instant, Wait>> waits_;
+  std::map<protocol::Peer, Wait> waits_;
   std::set<std::pair<protocol::Instant, protocol::Peer>> deadlines_;
 };
 

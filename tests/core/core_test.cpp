@@ -38,7 +38,7 @@ Setup setup_from(const Words& words) {
   const int devices = setup.job.cluster.devices;
   const int trainers = number("trainer_devices", "0");
   setup.placement = {devices, devices - trainers, trainers > 0 ? trainers : devices, number("ranks", "1")};
-  setup.job.schedule.steps = number("steps", "1");
+  setup.job.schedule = {number("steps", "1"), number("checkpoint_every", "50")};
   setup.job.rollout = {.prompts = number("prompts", "2"), .samples_per_prompt = 2, .timeout = 100s};
   setup.job.reward.timeout = 30s;
   setup.job.update.timeout = 60s;
@@ -86,7 +86,7 @@ class World {
       placement_ = setup_from(words).placement;
       shows_records_ = scenario::has(words, "records");
       has_signal_ = scenario::has(words, "signal");
-      core_.emplace(setup_from(words), RequestId{});
+      core_.emplace(setup_from(words), History{}, RequestId{});
       queue_.emplace_back(Begin{});
       return {};
     }

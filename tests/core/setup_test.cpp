@@ -176,7 +176,8 @@ TEST_F(Resolving, TheRanksOfAnEngineShareARendezvousWithNoOneElse) {
               ElementsAre(0, 1, 0, 1));
   EXPECT_EQ(place(2).rendezvous, place(3).rendezvous);
   EXPECT_NE(place(1).rendezvous, place(2).rendezvous);
-  EXPECT_NE(place(0).rendezvous, setup.welcome.rendezvous);
+  EXPECT_NE(place(0).rendezvous, welcome_for(setup, 0, {}, 0).rendezvous);
+  EXPECT_NE(place(0).rendezvous, engine_rendezvous(setup, 0, 1));
   EXPECT_EQ(weights::Parallel::parse(place(3).parallel.text).ep, 2);
 }
 

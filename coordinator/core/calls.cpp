@@ -1,0 +1,88 @@
+#include <fmt/core.h>
+
+#include "coordinator/core/core.hpp"
+
+namespace baton::core {
+
+using namespace protocol;
+
+void Core::call(Waits& waits, Peer peer, Message request, Limit limit, std::string purpose) {
+  last_request_ = next(last_request_);
+  waits.begin(peer, {std::move(purpose), limit, last_request_}, now_);
+  effects_.emplace_back(Send{peer, Envelope::request(last_request_, std::move(request))});
+}
+
+void Core::await_trainer(int rank, Limit limit) {
+  if (!trainers_.is_holding(rank)) {
+    waits_.begin({PeerRole::trainer, rank}, {purpose(), limit}, now_);
+  }
+}
+
+void Core::answer_trainer(int rank, Message reply) {
+  effects_.emplace_back(Send{{PeerRole::trainer, rank}, trainers_.answer(rank, std::move(reply))});
+}
+
+void Core::refuse(Peer peer, RequestId id, std::string reason) {
+  effects_.emplace_back(Send{peer, Envelope::reply(id, Error{ErrorCode::refused, std::move(reason)})});
+}
+
+bool Core::take(int device, const Holdings& holdings) {
+  if (!leases_[device].take(holdings)) {
+    fail(fmt::format("device {} has no room for {} beside {}", device,
+                     setup_.memory.footprint_on(device).describe(holdings), leases_[device].describe()));
+    return false;
+  }
+  record_lease(device);
+  return true;
+}
+
+void Core::give_up(int device, const Holdings& holdings) {
+  if (leases_[device].give_up(holdings)) {
+    record_lease(device);
+  }
+}
+
+void Core::record_lease(int device) {
+  const Holdings& held = leases_[device].held();
+  effects_.emplace_back(
+      LeaseRecord{device, held, setup_.memory.footprint_on(device).of(held), setup_.memory.budget});
+}
+
+bool Core::awaits_engine(const Waits& waits, int engine) const {
+  return std::ranges::any_of(placement().devices_of(engine),
+                             [&](int device) { return waits.find({PeerRole::worker, device}) != nullptr; });
+}
+
+std::string Core::purpose() const {
+  if (step() > setup_.job.schedule.steps) {
+    return fmt::format("in phase {} after the last step", name_of(stage_));
+  }
+  if (stage_ == Stage::join) {
+    return "at start-up";
+  }
+  const Group* group = stage_ == Stage::score ? rollout_->unscored() : nullptr;
+  return fmt::format("in phase {} of version {}{}", name_of(stage_), installing(),
+                     group != nullptr ? fmt::format(" (row {})", group->samples.front().row) : "");
+}
+
+int Core::device_of(Peer peer) const {
+  return peer.role == PeerRole::trainer ? placement().device_of(peer.index) : peer.index;
+}
+
+std::string Core::name_of_process(Peer peer) const {
+  if (peer.role != PeerRole::engine || placement().engine_ranks == 1) {
+    return name_of(peer);
+  }
+  return fmt::format("rank {} of engine {}", placement().engine_rank_on(peer.index),
+                     placement().engine_on(peer.index));
+}
+
+Limit Core::startup_limit() const { return {setup_.job.cluster.startup_timeout, "cluster.startup_timeout"}; }
+
+Limit Core::worker_limit() const {
+  return {setup_.job.update.timeout + kGrace, "update.timeout and a margin"};
+}
+
+Limit Core::trainer_limit() const { return {setup_.job.trainer.timeout, "trainer.timeout"}; }
+
+}  // namespace baton::core

@@ -1,0 +1,121 @@
+#include <fmt/core.h>
+
+#include "coordinator/core/core.hpp"
+
+namespace baton::core {
+namespace {
+
+using namespace protocol;
+
+/// For a trainer to see the error and run its own handlers.
+constexpr Limit kHaltLimit{std::chrono::seconds(5), "halt"};
+
+}  // namespace
+
+void Core::plan_checkpoint(bool out_of_turn) {
+  const job::Schedule& schedule = setup_.job.schedule;
+  const int done = format_as(served());
+  if (next_checkpoint_ || served() <= checkpoint_.version) {
+    return;
+  }
+  const bool regular = done % schedule.checkpoint_every == 0;
+  if (trainers_.save_checkpoints()) {
+    if (out_of_turn || regular || done == schedule.steps) {
+      next_checkpoint_ = {served(), position_, digests_.committed()};
+    }
+  } else if (regular && !std::exchange(warned_of_no_checkpoints_, true)) {
+    effects_.emplace_back(Alarm{done, "no_checkpoints",
+                                "the trainer has attached nothing to save, so a restart goes back to version 0."});
+  }
+}
+
+// It waits for next_batch, so that what a loop does after publish, such as a scheduler's step, is saved too.
+void Core::begin_checkpoint() {
+  for (int rank = 0; rank < placement().trainers; ++rank) {
+    if (!trainers_.is_holding(rank) || waits_.find({PeerRole::trainer, rank}) != nullptr) {
+      return;
+    }
+  }
+  const Version version = next_checkpoint_->version;
+  effects_.emplace_back(CheckpointBegun{version});
+  strike_victims(Phase::checkpoint, version);
+  for (; savers_ < placement().trainers; ++savers_) {
+    const Peer trainer{PeerRole::trainer, savers_};
+    call(background_, trainer, SaveCheckpoint{version, checkpoint_folder(setup_.job, version)}, trainer_limit(),
+         fmt::format("in phase checkpoint of version {}", version));
+    arm(background_, trainer, Phase::checkpoint, version);
+  }
+}
+
+void Core::on_checkpoint_reply(int rank, const Message& reply) {
+  const auto* saved = std::get_if<CheckpointSaved>(&reply);
+  if (saved == nullptr) {
+    const std::string reason = fmt::format("trainer {} failed in phase checkpoint of version {}: {}", rank,
+                                           next_checkpoint_->version, failure_in(reply));
+    // A restart would not empty a full disk.
+    std::holds_alternative<Error>(reply) ? fail(reason) : lose({PeerRole::trainer, rank}, reason);
+    return;
+  }
+  std::ranges::copy(saved->files, std::back_inserter(next_checkpoint_->files));
+  if (--savers_ == 0) {
+    checkpoint_ = *std::exchange(next_checkpoint_, std::nullopt);
+    effects_.emplace_back(checkpoint_);
+  }
+}
+
+// Ends the job, after a checkpoint if the trainer holds a step that has none.
+void Core::stop(std::string reason) {
+  if (winding_down_ || stage_ == Stage::halt) {
+    return;
+  }
+  if (trainers_.are_between_steps()) {
+    plan_checkpoint(/*out_of_turn=*/true);
+  }
+  if (!next_checkpoint_) {
+    fail(std::move(reason));
+    return;
+  }
+  ending_.failure = std::move(reason);
+  winding_down_ = true;
+  // A trainer still owes its answer to the stage that is left.
+  stage_ = Stage::wind_down;
+  agenda_ = {Stage::await_trainers, Stage::stop};
+  waits_.end_all_but(PeerRole::trainer);
+  background_.end_all_but(PeerRole::trainer);
+}
+
+void Core::fail(std::string reason) {
+  if (stage_ == Stage::halt) {
+    return;
+  }
+  ending_.failure = ending_.failure && stage_ != Stage::stop
+                        ? fmt::format("{}, and its last checkpoint was not saved: {}", *ending_.failure, reason)
+                        : std::move(reason);
+  stage_ = Stage::halt;
+  agenda_.clear();
+  waits_ = {};
+  background_ = {};
+  next_checkpoint_.reset();
+  for (int rank = 0; rank < placement().trainers; ++rank) {
+    if (trainers_.is_holding(rank)) {
+      answer_trainer(rank, Error{ErrorCode::failed, *ending_.failure});
+      // Who sends a signal does not want to wait.
+      if (!ending_.signal) {
+        waits_.begin({PeerRole::trainer, rank}, {"to exit", kHaltLimit}, now_);
+      }
+    }
+  }
+}
+
+void Core::end() {
+  ended_ = true;
+  if (!ending_.signal) {
+    for (const Fault& fault : faults_.unfired()) {
+      effects_.emplace_back(UnfiredFault{fault});
+    }
+  }
+  ending_.checkpoint = checkpoint_.version;
+  effects_.emplace_back(ending_);
+}
+
+}  // namespace baton::core

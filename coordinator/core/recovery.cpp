@@ -1,0 +1,148 @@
+#include <fmt/core.h>
+
+#include "coordinator/core/core.hpp"
+
+namespace baton::core {
+
+using namespace protocol;
+
+void Core::lose(Peer peer, const std::string& reason, bool killed) {
+  // What fails at the first start-up, unless it was killed, is far more often set up wrongly than unlucky.
+  const bool at_first_start = trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
+  const bool takes_trainer = peer.role == PeerRole::trainer ||
+                             (peer.role == PeerRole::worker && placement().trainer_on(peer.index));
+  if (!setup_.job.recovery || stage_ == Stage::halt || (at_first_start && !killed) ||
+      (takes_trainer && ending_.failure)) {
+    // The last checkpoint needs only the trainer.
+    if (takes_trainer || !winding_down_) {
+      fail(reason);
+    }
+  } else if (winding_down_) {
+    return;
+  } else if (peer == kTask) {
+    replace_task(reason);
+  } else if (takes_trainer || stage_ == Stage::join) {
+    roll_back(peer, reason);
+  } else {
+    replace_engine(placement().engine_on(peer.index), reason, peer.role == PeerRole::worker);
+  }
+}
+
+void Core::suspect(int engine, const std::string& reason) {
+  Engine& failed = engines_[engine];
+  if (!setup_.job.recovery) {
+    fail(reason);
+  } else if (std::exchange(failed.health, Health::suspect) != Health::suspect) {
+    // The rank that fails first has the cause, and the others only miss it.
+    failed.last_failure = reason;
+    failed.holds.reset();
+  }
+}
+
+void Core::review() {
+  Agenda first;
+  if (engines_.any({Health::suspect})) {
+    // An update also fails when the trainer hangs, and no engine must pay for that.
+    first = {Stage::roll_call, Stage::judge, stage_};
+  } else if (engines_.any({Health::due}) || !engines_.any({Health::verified, Health::serving})) {
+    first = second_round(stage_);
+  }
+  agenda_.insert(agenda_.begin(), first.begin(), first.end());
+}
+
+void Core::judge() {
+  for (int index = 0; index < placement().engines() && stage_ == Stage::judge; ++index) {
+    Engine& engine = engines_[index];
+    if (engine.health != Health::suspect) {
+      continue;
+    }
+    if (++engine.failed_updates > setup_.job.recovery->update_retries) {
+      replace_engine(index, engine.last_failure, /*with_workers=*/false);
+    } else {
+      engine.health = Health::due;
+      effects_.emplace_back(
+          RecoveryRecord{Remedy::retry, {PeerRole::engine, index}, installing(), engine.last_failure});
+    }
+  }
+}
+
+void Core::replace_engine(int index, const std::string& reason, bool with_workers) {
+  const job::Recovery& policy = *setup_.job.recovery;
+  Engine& engine = engines_[index];
+  if (engine.is({Health::stopping, Health::retired})) {
+    if (!with_workers) {
+      return;
+    }
+  } else {
+    engine.retiring = !engine.restarts.spend(step(), policy.max_restarts);
+    effects_.emplace_back(RecoveryRecord{
+        engine.retiring ? Remedy::retire : Remedy::restart, {PeerRole::engine, index}, installing(), reason});
+    if (step() <= setup_.job.schedule.steps && engines_.unretired() < policy.min_engines) {
+      engine.health = Health::retired;
+      stop(fmt::format("engine {} is retired after {} restarts (recovery.max_restarts), which leaves {} of the "
+                       "{} that recovery.min_engines asks for. Its last failure: {}",
+                       index, policy.max_restarts, engines_.unretired(), policy.min_engines, reason));
+      return;
+    }
+  }
+  engine.health = Health::stopping;
+  engine.holds.reset();
+  engine.failed_updates = 0;
+  // A worker's peers keep what they know of it, so the ranks of an engine get new workers all together.
+  engine.lost_workers = engine.lost_workers || with_workers;
+  if (rollout_) {
+    rollout_->take_back(index);
+  }
+  for (const int device : placement().devices_of(index)) {
+    const Peer worker{PeerRole::worker, device};
+    background_.end(worker);
+    if (engine.lost_workers) {
+      dismiss(worker, waits_);
+    } else {
+      call(waits_, worker, StopEngine{}, worker_limit(), "to stop its engine");
+    }
+  }
+}
+
+void Core::replace_task(const std::string& reason) {
+  const int limit = setup_.job.recovery->max_restarts;
+  waits_.end(kTask);
+  if (task_restarts_.spend(step(), limit)) {
+    effects_.emplace_back(RecoveryRecord{Remedy::restart, kTask, version_, reason});
+    dismiss(kTask, background_);
+  } else {
+    stop(fmt::format("the task process has had its {} restarts (recovery.max_restarts). Its last failure: {}",
+                     limit, reason));
+  }
+}
+
+void Core::roll_back(Peer lost, const std::string& reason) {
+  const int limit = setup_.job.recovery->max_restarts;
+  if (engines_.unretired() < setup_.job.recovery->min_engines) {
+    fail("too few engines are left for a restart. The last failure: " + reason);
+    return;
+  }
+  if (!trainer_restarts_.spend(step(), limit)) {
+    fail(fmt::format("the trainer has had its {} restarts (recovery.max_restarts). The last failure: {}", limit,
+                     reason));
+    return;
+  }
+  effects_.emplace_back(RecoveryRecord{Remedy::roll_back, lost, checkpoint_.version, reason});
+  stage_ = Stage::dismiss;
+  agenda_ = opening();
+  trainer_life_ = ++last_life_;
+  rollout_.reset();
+  next_checkpoint_.reset();
+  savers_ = 0;
+  trainers_ = Trainers(placement().trainers);
+  waits_ = {};
+  background_.end_all_but(PeerRole::task);
+  for (Engine& engine : engines_) {
+    engine = {.health = Health::retired, .restarts = engine.restarts, .retiring = engine.retiring};
+  }
+  for (int device = 0; device < placement().devices; ++device) {
+    dismiss({PeerRole::worker, device}, waits_);
+  }
+}
+
+}  // namespace baton::core
