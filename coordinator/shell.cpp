@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "process/python.hpp"
+#include "protocol/blow.hpp"
 
 namespace baton::coordinator {
 namespace {
@@ -129,7 +130,7 @@ void Shell::carry_out(const core::Setup& setup, const core::Effect& effect) {
   } else if (const auto* dismissal = std::get_if<core::Dismiss>(&effect)) {
     dismiss(setup, dismissal->peer);
   } else if (const auto* strike = std::get_if<core::StrikeChild>(&effect)) {
-    children_.signal(ids_.at(strike->peer), signal_of(strike->blow));
+    children_.signal(ids_.at(strike->peer), signal_for(strike->blow));
   } else {
     launch_task();
   }

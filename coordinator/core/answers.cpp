@@ -137,9 +137,10 @@ Core::Complaint Core::accept_update(int device, const Message& reply) {
     lose({PeerRole::trainer, placement().source_of(device)},
          fmt::format("the trainer's weights have changed since it published version {}", installing()));
   } else {
-    fail(fmt::format("the weights that the trainer published on resuming are not those of version {}. It "
-                     "must publish what Baton restored, so attach all that it trains",
-                     version_));
+    fail(
+        fmt::format("the weights that the trainer published on resuming are not those of version {}. It "
+                    "must publish what Baton restored, so attach all that it trains",
+                    version_));
   }
   return std::nullopt;
 }

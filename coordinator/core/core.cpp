@@ -31,10 +31,9 @@ Effects Core::handle(Instant now, Event event) {
 }
 
 std::optional<Instant> Core::next_tick() const {
-  const Instant next =
-      std::min({waits_.next_deadline().value_or(Instant::max()),
-                background_.next_deadline().value_or(Instant::max()),
-                thaws_.empty() ? Instant::max() : thaws_.begin()->first});
+  const Instant next = std::min({waits_.next_deadline().value_or(Instant::max()),
+                                 background_.next_deadline().value_or(Instant::max()),
+                                 thaws_.empty() ? Instant::max() : thaws_.begin()->first});
   return next == Instant::max() ? std::nullopt : std::optional(next);
 }
 
@@ -144,12 +143,13 @@ void Core::on(const Exited& exited) {
     return;
   }
   const Wait* wait = waits_.find(peer) != nullptr ? waits_.find(peer) : background_.find(peer);
-  const std::string reason =
-      fmt::format("{} {} {}{}", name_of_process(peer), exited.how, wait != nullptr ? wait->purpose : purpose(),
-                  trainer ? trainers_.last_words(peer.index) : "");
+  const std::string reason = fmt::format("{} {} {}{}", name_of_process(peer), exited.how,
+                                         wait != nullptr ? wait->purpose : purpose(),
+                                         trainer ? trainers_.last_words(peer.index) : "");
   if (!trainer || exited.killed || !setup_.job.recovery) {
     lose(peer, reason, exited.killed);
-  } else if (trainers_.duty(peer.index) == Duty::exit || std::exchange(last_trainer_error_, reason) == reason) {
+  } else if (trainers_.duty(peer.index) == Duty::exit ||
+             std::exchange(last_trainer_error_, reason) == reason) {
     // A script that has left the job, or has met the same error twice, would only do so again.
     fail(reason);
   } else {

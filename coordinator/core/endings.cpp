@@ -24,8 +24,9 @@ void Core::plan_checkpoint(bool out_of_turn) {
       next_checkpoint_ = {served(), position_, digests_.committed()};
     }
   } else if (regular && !std::exchange(warned_of_no_checkpoints_, true)) {
-    effects_.emplace_back(Alarm{done, "no_checkpoints",
-                                "the trainer has attached nothing to save, so a restart goes back to version 0."});
+    effects_.emplace_back(
+        Alarm{done, "no_checkpoints",
+              "the trainer has attached nothing to save, so a restart goes back to version 0."});
   }
 }
 
@@ -41,8 +42,8 @@ void Core::begin_checkpoint() {
   strike_victims(Phase::checkpoint, version);
   for (; savers_ < placement().trainers; ++savers_) {
     const Peer trainer{PeerRole::trainer, savers_};
-    call(background_, trainer, SaveCheckpoint{version, checkpoint_folder(setup_.job, version)}, trainer_limit(),
-         fmt::format("in phase checkpoint of version {}", version));
+    call(background_, trainer, SaveCheckpoint{version, checkpoint_folder(setup_.job, version)},
+         trainer_limit(), fmt::format("in phase checkpoint of version {}", version));
     arm(background_, trainer, Phase::checkpoint, version);
   }
 }
@@ -88,9 +89,10 @@ void Core::fail(std::string reason) {
   if (stage_ == Stage::halt) {
     return;
   }
-  ending_.failure = ending_.failure && stage_ != Stage::stop
-                        ? fmt::format("{}, and its last checkpoint was not saved: {}", *ending_.failure, reason)
-                        : std::move(reason);
+  ending_.failure =
+      ending_.failure && stage_ != Stage::stop
+          ? fmt::format("{}, and its last checkpoint was not saved: {}", *ending_.failure, reason)
+          : std::move(reason);
   stage_ = Stage::halt;
   agenda_.clear();
   waits_ = {};

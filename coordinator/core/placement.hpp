@@ -19,7 +19,9 @@ struct Placement {
   bool has_engine(int device) const { return device < engine_devices; }
   int engine_on(int device) const { return device / engine_ranks; }
   int engine_rank_on(int device) const { return device % engine_ranks; }
-  auto devices_of(int engine) const { return std::views::iota(engine * engine_ranks, (engine + 1) * engine_ranks); }
+  auto devices_of(int engine) const {
+    return std::views::iota(engine * engine_ranks, (engine + 1) * engine_ranks);
+  }
 
   int device_of(int trainer) const { return devices - trainers + trainer; }
 

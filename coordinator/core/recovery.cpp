@@ -9,8 +9,8 @@ using namespace protocol;
 void Core::lose(Peer peer, const std::string& reason, bool killed) {
   // What fails at the first start-up, unless it was killed, is far more often set up wrongly than unlucky.
   const bool at_first_start = trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
-  const bool takes_trainer = peer.role == PeerRole::trainer ||
-                             (peer.role == PeerRole::worker && placement().trainer_on(peer.index));
+  const bool takes_trainer =
+      peer.role == PeerRole::trainer || (peer.role == PeerRole::worker && placement().trainer_on(peer.index));
   if (!setup_.job.recovery || stage_ == Stage::halt || (at_first_start && !killed) ||
       (takes_trainer && ending_.failure)) {
     // The last checkpoint needs only the trainer.
@@ -79,9 +79,10 @@ void Core::replace_engine(int index, const std::string& reason, bool with_worker
         engine.retiring ? Remedy::retire : Remedy::restart, {PeerRole::engine, index}, installing(), reason});
     if (step() <= setup_.job.schedule.steps && engines_.unretired() < policy.min_engines) {
       engine.health = Health::retired;
-      stop(fmt::format("engine {} is retired after {} restarts (recovery.max_restarts), which leaves {} of the "
-                       "{} that recovery.min_engines asks for. Its last failure: {}",
-                       index, policy.max_restarts, engines_.unretired(), policy.min_engines, reason));
+      stop(fmt::format(
+          "engine {} is retired after {} restarts (recovery.max_restarts), which leaves {} of the "
+          "{} that recovery.min_engines asks for. Its last failure: {}",
+          index, policy.max_restarts, engines_.unretired(), policy.min_engines, reason));
       return;
     }
   }
@@ -123,8 +124,8 @@ void Core::roll_back(Peer lost, const std::string& reason) {
     return;
   }
   if (!trainer_restarts_.spend(step(), limit)) {
-    fail(fmt::format("the trainer has had its {} restarts (recovery.max_restarts). The last failure: {}", limit,
-                     reason));
+    fail(fmt::format("the trainer has had its {} restarts (recovery.max_restarts). The last failure: {}",
+                     limit, reason));
     return;
   }
   effects_.emplace_back(RecoveryRecord{Remedy::roll_back, lost, checkpoint_.version, reason});

@@ -27,8 +27,8 @@ Snapshot Core::snapshot() const {
   Snapshot snapshot{name_of(stage_), installing(),
                     checkpoint_.version > Version{0} ? std::optional(checkpoint_.version) : std::nullopt};
   for (int device = 0; device < placement().devices; ++device) {
-    WorkerSnapshot& worker =
-        snapshot.workers.emplace_back(WorkerSnapshot{.worker = device, .trainer = placement().trainer_on(device)});
+    WorkerSnapshot& worker = snapshot.workers.emplace_back(
+        WorkerSnapshot{.worker = device, .trainer = placement().trainer_on(device)});
     const Wait* wait = waits_.find({PeerRole::worker, device});
     worker.phase = wait == nullptr ? "idle" : wait->phase ? name_of(*wait->phase) : name_of(stage_);
     if (placement().has_engine(device)) {
@@ -42,7 +42,8 @@ Snapshot Core::snapshot() const {
   }
   for (const Waits* waits : {&waits_, &background_}) {
     for (const auto& [peer, wait] : waits->all()) {
-      snapshot.waits.push_back({peer, wait.purpose, wait.since, wait.limit.duration, std::string(wait.limit.key)});
+      snapshot.waits.push_back(
+          {peer, wait.purpose, wait.since, wait.limit.duration, std::string(wait.limit.key)});
     }
   }
   return snapshot;

@@ -36,7 +36,8 @@ void Core::dispatch() {
       ask(kTask, TakePrompts{position_, setup_.job.rollout.prompts}, rollout_limit);
     } else if (const Group* group = stage_ == Stage::score ? rollout_->unscored() : nullptr) {
       ask(kTask, Score{group->samples},
-          {setup_.job.reward.timeout * std::ssize(group->samples) + kGrace, "reward.timeout for each sample"});
+          {setup_.job.reward.timeout * std::ssize(group->samples) + kGrace,
+           "reward.timeout for each sample"});
     }
   }
   if (next_checkpoint_ && savers_ == 0) {

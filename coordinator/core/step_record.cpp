@@ -92,7 +92,8 @@ std::vector<Alarm> alarms_of(const StepRecord& record, bool unchanged, double lo
          "rewards differed, yet the engines' weights are bit for bit those of the last version. Does "
          "the trainer step its optimizer, and publish what it trained?"});
   }
-  if (const auto difference = record.metrics.at(kLogprobDiff); difference && !(*difference <= logprob_alarm)) {
+  if (const auto difference = record.metrics.at(kLogprobDiff);
+      difference && !(*difference <= logprob_alarm)) {
     alarms.push_back(
         {record.step, "logprob_diff",
          fmt::format("the trainer's log-probabilities differ from the engine's by {:.3g} on average, above "

@@ -4,18 +4,24 @@
 //   job [devices=N] [trainer_devices=N] [ranks=N] [steps=N] [prompts=N] [offload] [budget=BYTES]
 //       [records]           `ranks` is an engine's, and `records` shows those of phases and updates
 //       [signal]            a group's rewards differ
+//       [retry] [max_restarts=N] [min_engines=N]
+//       [saves] [checkpoint_every=N] [resume=STEP]      with `saves`, trainers checkpoint and republish
+//       [fault=ROLE,PHASE,VERSION,ACTION] [fired]       on device 0; with `fired`, in an earlier run
 //   run [from=STEP]         plays until nothing more can happen, showing what follows that step's commit
 //   mute ROLE INDEX TYPE    that peer holds back its answer to its next such message, until `unmute`
 //   break ROLE INDEX TYPE   it answers with an error
 //   lie ROLE INDEX TYPE     it answers with the wrong content
 //   differ ROLE INDEX TYPE  it answers with content that is sound, and not its peers'
-//   wait SECONDS | exit ROLE INDEX | interrupt | send ROLE INDEX next_batch|publish
+//   wait SECONDS | exit ROLE INDEX | kill ROLE INDEX | interrupt | status |
+//   send ROLE INDEX next_batch|publish
 
 #include "coordinator/core/core.hpp"
 
 #include <fmt/format.h>
 
 #include <deque>
+#include <iterator>
+#include <sstream>
 
 #include "tests/scenario/scenario.hpp"
 
@@ -44,7 +50,27 @@ Setup setup_from(const Words& words) {
   setup.job.update.timeout = 60s;
   setup.job.trainer.timeout = 200s;
   setup.job.trainer.logprob_alarm = 0.1;
+  if (scenario::has(words, "retry")) {
+    setup.job.recovery = {1, number("max_restarts", "1"), number("min_engines", "1")};
+  }
+  if (std::string fault = scenario::option(words, "fault", ""); !fault.empty()) {
+    std::ranges::replace(fault, ',', ' ');
+    std::istringstream stream(fault);
+    const Words parts(std::istream_iterator<std::string>(stream), {});
+    setup.job.faults = {{scenario::parse<Phase>(parts.at(1)), 0, Version{std::stoi(parts.at(2))},
+                         scenario::parse<FaultAction>(parts.at(3)), 3,
+                         scenario::parse<PeerRole>(parts.at(0))}};
+  }
   return setup;
+}
+
+History history_from(const Words& words, const Setup& setup) {
+  History history{.fired_faults = scenario::has(words, "fired") ? setup.job.faults : std::vector<Fault>()};
+  if (const int step = std::stoi(scenario::option(words, "resume", "0")); step > 0) {
+    history.checkpoint = {
+        Version{step}, static_cast<std::uint64_t>(step) * setup.job.rollout.prompts, {{0, 7}}};
+  }
+  return history;
 }
 
 std::string describe(const Message& message) {
@@ -70,6 +96,11 @@ std::string describe(const Message& message) {
     detail = fmt::format(" {} samples", generate->samples.size());
   } else if (const auto* batch = std::get_if<Batch>(&message)) {
     detail = fmt::format(" {} with {} groups", batch->step, batch->groups.size());
+  } else if (const auto* welcome = std::get_if<Welcome>(&message);
+             welcome != nullptr && welcome->checkpoint) {
+    detail = fmt::format(" version {} from {}", welcome->version, *welcome->checkpoint);
+  } else if (const auto* strike = std::get_if<Strike>(&message)) {
+    detail = fmt::format(" {} {}", name_of(strike->blow), name_of(strike->role));
   } else if (const auto* error = std::get_if<Error>(&message)) {
     detail = fmt::format(": {}", error->message);
   }
@@ -86,7 +117,8 @@ class World {
       placement_ = setup_from(words).placement;
       shows_records_ = scenario::has(words, "records");
       has_signal_ = scenario::has(words, "signal");
-      core_.emplace(setup_from(words), History{}, RequestId{});
+      saves_ = scenario::has(words, "saves");
+      core_.emplace(setup_from(words), history_from(words, setup_from(words)), RequestId{});
       queue_.emplace_back(Begin{});
       return {};
     }
@@ -105,6 +137,10 @@ class World {
       }
     } else if (verb == "exit") {
       queue_.emplace_back(Exited{peer(), true, "exited with status 0"});
+    } else if (verb == "kill") {
+      queue_.emplace_back(Exited{peer(), false, "was killed", true});
+    } else if (verb == "status") {
+      show_status();
     } else if (verb == "send") {
       queue_.push_back(ask(peer(), words.at(3) == "publish" ? Message(Publish{Version{9}}) : NextBatch{}));
     } else {
@@ -126,6 +162,19 @@ class World {
     }
   }
 
+  void show_status() {
+    const Snapshot snapshot = core_->snapshot();
+    for (const WorkerSnapshot& worker : snapshot.workers) {
+      show(fmt::format("worker {}: {}, version {}, gate {}", worker.worker, worker.phase,
+                       worker.version ? fmt::to_string(*worker.version) : "none",
+                       worker.gate_open ? "open" : "shut"));
+    }
+    for (const WaitSnapshot& wait : snapshot.waits) {
+      show(fmt::format("awaited for {}s: {} {}", to_seconds(now_ - wait.since), name_of(wait.peer),
+                       wait.purpose));
+    }
+  }
+
   std::string quirk(Peer peer, std::string_view type) {
     const auto found = quirks_.extract({peer, std::string(type)});
     return found ? found.mapped() : "";
@@ -142,6 +191,20 @@ class World {
         .push_back(ask(worker, Hello{worker.role, worker.index}));
   }
 
+  void react(LaunchTask /*launch*/) {
+    show("launch the task process");
+    queue_.push_back(ask({PeerRole::task}, Hello{PeerRole::task}));
+  }
+
+  void react(const Dismiss& dismissal) {
+    show("dismiss " + name_of(dismissal.peer));
+    (quirk(dismissal.peer, "dismiss") == "mute" ? held_back_ : queue_).emplace_back(Gone{dismissal.peer});
+  }
+
+  void react(const StrikeChild& strike) {
+    show(fmt::format("{} {}", name_of(strike.blow), name_of(strike.peer)));
+  }
+
   void react(const Send& send) {
     const auto& [peer, envelope] = send;
     if (std::holds_alternative<TakePrompts>(envelope.body) && hidden_until_step_ == committed_) {
@@ -155,10 +218,10 @@ class World {
     show(line);
     const std::string quirk = this->quirk(peer, type_of(envelope.body));
     std::deque<Event>& queue = quirk == "mute" ? held_back_ : queue_;
-    if (std::holds_alternative<UpdateWeights>(envelope.body)) {
-      queue_.emplace_back(
-          Received{peer, Envelope::notice(PhaseStarted{Version{committed_ + 1}, Phase::copy})});
-      queue_.emplace_back(Received{peer, Envelope::notice(PhaseEnded{Version{committed_ + 1}, Phase::copy})});
+    if (const auto* update = std::get_if<UpdateWeights>(&envelope.body)) {
+      installed_[peer.index] = format_as(update->version);
+      queue_.emplace_back(Received{peer, Envelope::notice(PhaseStarted{update->version, Phase::copy})});
+      queue_.emplace_back(Received{peer, Envelope::notice(PhaseEnded{update->version, Phase::copy})});
     }
     if (envelope.id) {
       Message reply =
@@ -176,15 +239,18 @@ class World {
     // Each rank has a shard of its own, and some tensors that all ranks hold.
     const auto shard = static_cast<std::uint64_t>(peer.index);
     const std::vector<Fingerprint> fingerprints{{shard, shard}, {99, quirk == "differ" ? 1U : 0U}};
-    if (std::holds_alternative<Welcome>(reply)) {
-      return ask(peer, Publish{.fingerprints = fingerprints});
+    if (const auto* welcome = std::get_if<Welcome>(&reply)) {
+      return ask(peer, Publish{welcome->version, {}, fingerprints, saves_, saves_});
     }
     if (const auto* batch = std::get_if<Batch>(&reply)) {
       for (const Group& group : batch->groups) {
         EXPECT_EQ(group.samples.back().logprobs.at(0), -1) << "these are not rank 0's samples";
       }
-      return ask(peer,
-                 Publish{Version{batch->step}, {{kLogprobDiff, quirk == "lie" ? 0.5 : 0.01}}, fingerprints});
+      return ask(peer, Publish{Version{batch->step},
+                               {{kLogprobDiff, quirk == "lie" ? 0.5 : 0.01}},
+                               fingerprints,
+                               saves_,
+                               saves_});
     }
     if (std::holds_alternative<Finished>(reply)) {
       finished_ = true;
@@ -215,7 +281,7 @@ class World {
       for (Sample& sample : done.samples) {
         sample.response = {quirk == "differ" ? 4 : 3};
         sample.logprobs = {static_cast<float>(-1 - rank)};
-        sample.versions = {lie ? committed_ - 1 : committed_};
+        sample.versions = {installed_.at(peer.index) - (lie ? 1 : 0)};
         sample.finish = Finish::stop;
       }
       return done;
@@ -224,6 +290,12 @@ class World {
       Scores scores{std::vector(lie ? 1 : score->samples.size(), 0.25)};
       scores.rewards.front() += has_signal_ ? 1 : 0;
       return scores;
+    }
+    if (std::holds_alternative<Prepare>(request)) {
+      return Prepared{.inputs = lie ? std::vector<Input>{{"data.path", "other"}} : std::vector<Input>()};
+    }
+    if (std::holds_alternative<SaveCheckpoint>(request)) {
+      return CheckpointSaved{{{name_of(peer), 1}}};
     }
     return std::holds_alternative<UpdateWeights>(request) ? Message(Updated{10 * rank + (lie ? 8 : 7)})
                                                           : Ok{};
@@ -249,6 +321,18 @@ class World {
                        record.version, record.updated.digest.value()));
     }
   }
+  void react(const RecoveryRecord& record) {
+    show(fmt::format("{} for {}, version {}: {}", name_of(record.remedy), name_of(record.peer),
+                     record.version, record.reason));
+  }
+  void react(const Checkpoint& checkpoint) {
+    show(fmt::format("checkpoint {}: position {}, {} files", checkpoint.version, checkpoint.position,
+                     checkpoint.files.size()));
+  }
+  void react(const Fault& fault) { show(fmt::format("fault: {}", name_of(fault.action))); }
+  void react(const UnfiredFault& unfired) {
+    show(fmt::format("never fired: {}", name_of(unfired.fault.action)));
+  }
   void react(const Record& record) {
     std::visit([this](const auto& alternative) { react(alternative); }, record);
   }
@@ -261,6 +345,8 @@ class World {
   std::deque<Event> queue_;
   std::deque<Event> held_back_;
   std::map<std::pair<Peer, std::string>, std::string> quirks_;
+  std::map<int, int> installed_;
+  bool saves_ = false;
   int committed_ = -1;
   int hidden_until_step_ = -1;
   bool shows_records_ = false;
