@@ -9,13 +9,6 @@ namespace baton::worker {
 
 using namespace protocol;
 
-int signal_for(Blow blow) {
-  if (blow == Blow::kill) {
-    return SIGKILL;
-  }
-  return blow == Blow::freeze ? SIGSTOP : SIGCONT;
-}
-
 Error start_failure(int worker, std::string_view cause) {
   return {ErrorCode::failed, fmt::format("worker {} could not start: {}", worker, cause)};
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "process/children.hpp"
+#include "protocol/blow.hpp"
 #include "worker/engine.hpp"
 #include "worker/peers.hpp"
 
@@ -67,8 +68,6 @@ class Supervisor {
   /// The requests that await the stop in progress.
   std::vector<protocol::RequestId> stops_;
 };
-
-int signal_for(protocol::Blow blow);
 
 /// The answer to a start that failed.
 protocol::Error start_failure(int worker, std::string_view cause);
