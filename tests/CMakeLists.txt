@@ -1,4 +1,5 @@
 add_subdirectory(invariants)
+add_subdirectory(coordinator)
 add_subdirectory(job)
 add_subdirectory(kernels)
 

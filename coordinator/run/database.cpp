@@ -59,13 +59,17 @@ class Connection {
     if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) {
       return;
     }
+    // Such as an exceeded quota. sqlite3_system_errno has none after a failed commit.
+    const int system_cause = errno;
     const char* const cause = sqlite3_errmsg(handle_.get());
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) {
       throw BadFolder("{} is damaged ({})", file_.string(), cause);
     }
-    const int system_cause = code == SQLITE_FULL ? ENOSPC : sqlite3_system_errno(handle_.get());
-    throw std::system_error(system_cause != 0 ? system_cause : EIO, std::generic_category(),
-                            fmt::format("cannot use {} ({})", file_.string(), cause));
+    const std::string message = fmt::format("cannot use {} ({})", file_.string(), cause);
+    if (code == SQLITE_IOERR || code == SQLITE_CANTOPEN || code == SQLITE_FULL) {
+      throw std::system_error(code == SQLITE_FULL ? ENOSPC : system_cause, std::generic_category(), message);
+    }
+    throw BadFolder("{}", message);
   }
 
   fs::path file_;
