@@ -17,6 +17,9 @@ namespace {
 
 namespace json = boost::json;
 
+/// A roster remembers many of them.
+constexpr std::size_t kMaxIncarnationBytes = 1024;
+
 struct Header {
   int protocol;
   std::string incarnation;
@@ -53,7 +56,7 @@ class Reader {
   [[noreturn]] void reject(std::string_view reason) const {
     std::string place;
     for (const std::string_view name : path_) {
-      place += fmt::format("{}{}", place.empty() ? "" : ".", name);
+      place += fmt::format("{}{:.64}", place.empty() ? "" : ".", name);
     }
     throw std::invalid_argument(fmt::format("{}: {}", place, reason));
   }
@@ -192,6 +195,9 @@ std::variant<Decoded, Malformed> decode(const Frames& frames) {
     if (header.protocol != kProtocolVersion) {
       throw std::invalid_argument(
           fmt::format("protocol {} is not spoken here, only {}", header.protocol, kProtocolVersion));
+    }
+    if (header.incarnation.size() > kMaxIncarnationBytes) {
+      throw std::invalid_argument(fmt::format("the incarnation is over {} bytes", kMaxIncarnationBytes));
     }
     if (header.id && header.reply_to) {
       throw std::invalid_argument("a message has an id or a reply_to, not both");

@@ -1,31 +1,26 @@
 #include "protocol/hub.hpp"
 
 namespace baton::protocol {
-namespace {
 
-Envelope complaint(Malformed malformed) {
-  return {.body = Error{ErrorCode::malformed, std::move(malformed.reason)}, .reply_to = malformed.id};
-}
-
-std::size_t bytes_in(const Frames& frames) {
-  std::size_t bytes = 0;
-  for (const std::string& frame : frames) {
-    bytes += frame.size();
-  }
-  return bytes;
-}
-
-}  // namespace
-
-Hub::Hub(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver)
+Hub::Hub(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver, const Limits& limits)
     : receiver_(std::move(receiver)),
-      socket_(io, Socket::Kind::listening_router, endpoint,
-              [this](Frames frames) { receive(std::move(frames)); }) {}
+      port_(io, Socket::Kind::listening_router, endpoint, limits,
+            [this](const Route& route, Decoded message) { receive(route, std::move(message)); }) {}
 
 void Hub::send(Peer peer, const Envelope& envelope) {
-  Frames frames = encode(incarnation_, envelope);
-  if (const auto route = roster_.send(peer, envelope, bytes_in(frames))) {
-    send_along(*route, std::move(frames));
+  const auto route = roster_.route_of(peer);
+  if (!route) {
+    return;
+  }
+  const Port::Sent sent = port_.send(*route, envelope);
+  if (sent.error && envelope.id) {
+    port_.defer([this, peer, error = *sent.error, visit = roster_.visit_of(peer)] {
+      if (roster_.visit_of(peer) == visit) {
+        receiver_(peer, error);
+      }
+    });
+  } else {
+    roster_.send(peer, sent.error ? *sent.error : envelope, sent.bytes);
   }
 }
 
@@ -37,49 +32,39 @@ std::function<void(Message)> Hub::answerer(Peer peer, RequestId id) {
   };
 }
 
-void Hub::receive(Frames frames) {
-  const Route route = std::move(frames.front());
-  frames.erase(frames.begin());
-  auto outcome = decode(frames);
-  if (auto* malformed = std::get_if<Malformed>(&outcome)) {
-    send_along(route, encode(incarnation_, complaint(std::move(*malformed))));
-    return;
-  }
-  auto [from, envelope, answer] = roster_.receive(route, std::get<Decoded>(std::move(outcome)));
+void Hub::receive(const Route& route, Decoded message) {
+  auto [from, envelope, answer] = roster_.receive(route, std::move(message));
   if (answer) {
-    send_along(route, encode(incarnation_, *answer));
+    port_.send(route, *answer);
   }
   if (envelope) {
     receiver_(from, std::move(*envelope));
   }
 }
 
-void Hub::send_along(const Route& route, Frames frames) {
-  frames.insert(frames.begin(), route);
-  socket_.send(frames);
-}
-
-Uplink::Uplink(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver)
-    : socket_(io, Socket::Kind::connecting_dealer, endpoint,
-              [this, receiver = std::move(receiver)](const Frames& frames) {
-                auto outcome = decode(frames);
-                if (auto* malformed = std::get_if<Malformed>(&outcome)) {
-                  socket_.send(encode(incarnation_, complaint(std::move(*malformed))));
-                  return;
-                }
-                auto [envelope, answer] = link_.receive(std::get<Decoded>(std::move(outcome)));
-                if (answer) {
-                  socket_.send(encode(incarnation_, *answer));
-                }
-                if (envelope) {
-                  receiver(std::move(*envelope));
-                }
-              }) {}
+Uplink::Uplink(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver,
+               const Limits& limits)
+    : receiver_(std::move(receiver)),
+      port_(io, Socket::Kind::connecting_dealer, endpoint, limits,
+            [this](const Route& /*route*/, Decoded message) { receive(std::move(message)); }) {}
 
 void Uplink::send(const Envelope& envelope) {
-  const Frames frames = encode(incarnation_, envelope);
-  link_.note_sent(envelope, bytes_in(frames));
-  socket_.send(frames);
+  const Port::Sent sent = port_.send({}, envelope);
+  if (sent.error && envelope.id) {
+    port_.defer([this, error = *sent.error] { receiver_(error); });
+  } else {
+    link_.note_sent(sent.error ? *sent.error : envelope, sent.bytes);
+  }
+}
+
+void Uplink::receive(Decoded message) {
+  auto [envelope, answer] = link_.receive(std::move(message));
+  if (answer) {
+    port_.send({}, *answer);
+  }
+  if (envelope) {
+    receiver_(std::move(*envelope));
+  }
 }
 
 }  // namespace baton::protocol

@@ -16,11 +16,13 @@ void Roster::dismiss(Peer peer) {
 }
 
 std::optional<Roster::Visit> Roster::visit_of(Peer peer) const {
+  const auto route = route_of(peer);
+  return route ? std::optional(connections_.at(*route).visit) : std::nullopt;
+}
+
+std::optional<Route> Roster::route_of(Peer peer) const {
   const auto seat = seats_.find(peer);
-  if (seat == seats_.end() || !seat->second.route) {
-    return std::nullopt;
-  }
-  return connections_.at(*seat->second.route).visit;
+  return seat == seats_.end() ? std::nullopt : seat->second.route;
 }
 
 Roster::Intake Roster::receive(const Route& route, Decoded message) {
@@ -33,12 +35,11 @@ Roster::Intake Roster::receive(const Route& route, Decoded message) {
 }
 
 std::optional<Route> Roster::send(Peer peer, const Envelope& envelope, std::size_t bytes) {
-  const auto seat = seats_.find(peer);
-  if (seat == seats_.end() || !seat->second.route) {
-    return std::nullopt;
+  auto route = route_of(peer);
+  if (route) {
+    connections_.at(*route).link.note_sent(envelope, bytes);
   }
-  connections_.at(*seat->second.route).link.note_sent(envelope, bytes);
-  return seat->second.route;
+  return route;
 }
 
 Roster::Intake Roster::meet(const Route& route, Decoded message) {

@@ -41,7 +41,8 @@ class Roster {
   void dismiss(Peer peer);
 
   std::optional<Visit> visit_of(Peer peer) const;
-  bool has_joined(Peer peer) const { return visit_of(peer).has_value(); }
+  std::optional<Route> route_of(Peer peer) const;
+  bool has_joined(Peer peer) const { return route_of(peer).has_value(); }
 
   /// An accepted hello is delivered too.
   Intake receive(const Route& route, Decoded message);

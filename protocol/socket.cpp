@@ -5,6 +5,8 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <map>
+#include <mutex>
 #include <zmq.hpp>
 
 namespace baton::protocol {
@@ -14,6 +16,46 @@ namespace asio = boost::asio;
 
 constexpr int kLingerMs = 500;
 constexpr int kMessagesPerTurn = 64;
+/// From one peer. Beyond it ZeroMQ stops reading that connection, and the others go on.
+constexpr int kMaxUnreadMessages = 64;
+
+using Backlogs = std::map<std::string, Backlog>;
+
+/// Guards all backlogs and parcels, which ZeroMQ's thread updates as it writes.
+constinit std::mutex accounts;
+
+/// A message whose frames are lent to ZeroMQ. It counts in a backlog until the last one is given back.
+struct Parcel {
+  Frames frames;
+  std::string route;
+  std::shared_ptr<Backlogs> backlogs;
+  std::size_t frames_left = frames.size();
+
+  std::vector<zmq::message_t> lend() {
+    std::vector<zmq::message_t> parts;
+    const std::lock_guard lock(accounts);
+    parts.reserve(frames.size());
+    for (std::string& frame : frames) {
+      parts.emplace_back(frame.data(), frame.size(), &give_back, this);
+    }
+    Backlog& backlog = (*backlogs)[route];
+    backlog = {backlog.messages + 1, backlog.bytes + bytes_in(frames)};
+    return parts;
+  }
+
+  static void give_back(void* /*frame*/, void* hint) {
+    const std::lock_guard lock(accounts);
+    auto* parcel = static_cast<Parcel*>(hint);
+    if (--parcel->frames_left == 0) {
+      Backlog& backlog = parcel->backlogs->at(parcel->route);
+      backlog = {backlog.messages - 1, backlog.bytes - bytes_in(parcel->frames)};
+      if (backlog.messages == 0) {
+        parcel->backlogs->erase(parcel->route);
+      }
+      delete parcel;
+    }
+  }
+};
 
 zmq::context_t& context() {
   static zmq::context_t shared;
@@ -39,37 +81,55 @@ auto despite_signals(const Call& call) {
 class Socket::Pump : public std::enable_shared_from_this<Pump> {
  public:
   Pump(asio::io_context& io, Kind kind, const std::string& endpoint, Receiver receiver)
-      : socket_(context(), kind == Kind::listening_router ? ZMQ_ROUTER : ZMQ_DEALER),
+      : is_router_(kind == Kind::listening_router),
+        socket_(context(), is_router_ ? ZMQ_ROUTER : ZMQ_DEALER),
         // Asio closes what it holds, and ZeroMQ's own descriptor must stay open.
         edges_(io, ::fcntl(socket_.get(zmq::sockopt::fd), F_DUPFD_CLOEXEC, 0)),
         receiver_(std::move(receiver)) {
     socket_.set(zmq::sockopt::linger, kLingerMs);
     socket_.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(kMaxFrameBytes));
-    if (kind == Kind::listening_router) {
+    socket_.set(zmq::sockopt::rcvhwm, kMaxUnreadMessages);
+    // At a high-water mark a message would be dropped without a word.
+    socket_.set(zmq::sockopt::sndhwm, 0);
+    if (is_router_) {
       socket_.bind(endpoint);
     } else {
-      // A worker only answers and reports on what it was asked, so its peer bounds this queue.
-      socket_.set(zmq::sockopt::sndhwm, 0);
       socket_.connect(endpoint);
     }
   }
 
-  void send(const Frames& frames) {
-    for (const std::string& frame : frames) {
-      const auto more = &frame == &frames.back() ? zmq::send_flags::none : zmq::send_flags::sndmore;
-      despite_signals([&] { return socket_.send(zmq::buffer(frame), more | zmq::send_flags::dontwait); });
+  void send(const std::string& route, Frames frames) {
+    std::vector<zmq::message_t> parts = (new Parcel{std::move(frames), route, backlogs_})->lend();
+    if (is_router_) {
+      parts.emplace(parts.begin(), route);
+    }
+    for (zmq::message_t& part : parts) {
+      const auto more = &part == &parts.back() ? zmq::send_flags::none : zmq::send_flags::sndmore;
+      despite_signals([&] { return socket_.send(part, more | zmq::send_flags::dontwait); });
     }
     // A send can swallow the edge that announced an incoming message.
     schedule_drain();
   }
 
+  Backlog backlog(const std::string& route) const {
+    const std::lock_guard lock(accounts);
+    const auto found = backlogs_->find(route);
+    return found == backlogs_->end() ? Backlog{} : found->second;
+  }
+
+  void defer(std::function<void()> work) {
+    asio::post(edges_.get_executor(), [weak = weak_from_this(), work = std::move(work)] {
+      if (const auto self = weak.lock()) {
+        work();
+      }
+    });
+  }
+
   void schedule_drain() {
     if (!std::exchange(drain_scheduled_, true)) {
-      asio::post(edges_.get_executor(), [weak = weak_from_this()] {
-        if (const auto self = weak.lock()) {
-          self->drain_scheduled_ = false;
-          self->drain();
-        }
+      defer([this] {
+        drain_scheduled_ = false;
+        drain();
       });
     }
   }
@@ -82,7 +142,13 @@ class Socket::Pump : public std::enable_shared_from_this<Pump> {
       if ((despite_signals([&] { return socket_.get(zmq::sockopt::events); }) & ZMQ_POLLIN) == 0) {
         return;
       }
-      receiver_(receive());
+      Frames frames = receive();
+      std::string route;
+      if (is_router_) {
+        route = std::move(frames.front());
+        frames.erase(frames.begin());
+      }
+      receiver_(route, std::move(frames));
     }
     schedule_drain();
   }
@@ -108,6 +174,8 @@ class Socket::Pump : public std::enable_shared_from_this<Pump> {
     }
   }
 
+  bool is_router_;
+  std::shared_ptr<Backlogs> backlogs_ = std::make_shared<Backlogs>();
   zmq::socket_t socket_;
   asio::posix::stream_descriptor edges_;
   Receiver receiver_;
@@ -122,6 +190,18 @@ Socket::Socket(asio::io_context& io, Kind kind, const std::string& endpoint, Rec
 
 Socket::~Socket() = default;
 
-void Socket::send(const Frames& frames) { pump_->send(frames); }
+void Socket::send(const std::string& route, Frames frames) { pump_->send(route, std::move(frames)); }
+
+Backlog Socket::backlog(const std::string& route) const { return pump_->backlog(route); }
+
+void Socket::defer(std::function<void()> work) { pump_->defer(std::move(work)); }
+
+std::size_t bytes_in(const Frames& frames) {
+  std::size_t bytes = 0;
+  for (const std::string& frame : frames) {
+    bytes += frame.size();
+  }
+  return bytes;
+}
 
 }  // namespace baton::protocol

@@ -2,14 +2,13 @@ add_subdirectory(invariants)
 add_subdirectory(coordinator)
 add_subdirectory(job)
 add_subdirectory(kernels)
+add_subdirectory(protocol)
 
 baton_library(scenario scenario/scenario.cpp)
 target_link_libraries(baton_scenario PUBLIC GTest::gtest)
 
 baton_test(core "baton_core;baton_scenario" core/core_test.cpp core/setup_test.cpp)
 baton_test(process baton_process process/children_test.cpp process/janitor_test.cpp)
-baton_test(protocol "baton_protocol;baton_process"
-  protocol/codec_test.cpp protocol/hub_test.cpp protocol/link_test.cpp protocol/roster_test.cpp)
 baton_test(weights baton_weights
   weights/plan_test.cpp weights/post_process_test.cpp weights/probe_test.cpp weights/shard_test.cpp)
 baton_test(worker "baton_worker;baton_scenario"

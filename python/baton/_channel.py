@@ -10,9 +10,21 @@ from math import inf
 import zmq
 
 from baton._messages import Error, ErrorCode, Message
-from baton._wire import Envelope, MalformedMessageError, decode, encode, type_name
+from baton._wire import (
+    MAX_FRAME_BYTES,
+    Envelope,
+    MalformedMessageError,
+    OversizeMessageError,
+    decode,
+    encode,
+    type_name,
+)
 
 _REMEMBERED_REPLIES = 16
+_REMEMBERED_BYTES = 64 << 20
+_MAX_UNANSWERED = 4096
+# In each direction. Beyond it, the sender waits.
+_MAX_QUEUED_MESSAGES = 64
 _LINGER_MS = 1000
 
 _log = logging.getLogger(__name__)
@@ -51,10 +63,12 @@ class Channel:
         self._last_served = 0
         self._awaited: dict[int, Message | None] = {}
         self._serving: set[int] = set()
-        self._replies: OrderedDict[int, list[bytes]] = OrderedDict()
+        self._replies: OrderedDict[int, tuple[list[bytes], int]] = OrderedDict()
         context: zmq.SyncContext = zmq.Context.instance()
         self._socket = context.socket(zmq.DEALER)
         self._socket.linger = _LINGER_MS
+        self._socket.maxmsgsize = MAX_FRAME_BYTES
+        self._socket.hwm = _MAX_QUEUED_MESSAGES
         self._socket.connect(endpoint)
 
     def close(self) -> None:
@@ -64,8 +78,11 @@ class Channel:
         """The peer holds the deadline: it answers with an error or ends this process."""
         self._last_sent += 1
         request_id = self._last_sent
+        try:
+            self._socket.send_multipart(encode(Envelope(self._incarnation, body, id=request_id)))
+        except OversizeMessageError as error:
+            return Error("failed", str(error))
         self._awaited[request_id] = None
-        self._socket.send_multipart(encode(Envelope(self._incarnation, body, id=request_id)))
         channels = {channel._socket: channel for channel in (self, *also_serve)}
         poller = zmq.Poller()
         for socket in channels:
@@ -91,12 +108,22 @@ class Channel:
             self._receive()
 
     def reply(self, request_id: int, body: Message) -> None:
-        frames = encode(Envelope(self._incarnation, body, reply_to=request_id))
+        try:
+            frames = encode(Envelope(self._incarnation, body, reply_to=request_id))
+        except OversizeMessageError as error:
+            frames = encode(Envelope(self._incarnation, Error("failed", str(error)), reply_to=request_id))
         self._serving.discard(request_id)
-        self._replies[request_id] = frames
-        if len(self._replies) > _REMEMBERED_REPLIES:
-            self._replies.popitem(last=False)
+        self._remember(request_id, frames)
         self._socket.send_multipart(frames)
+
+    def _remember(self, request_id: int, frames: list[bytes]) -> None:
+        if (size := sum(map(len, frames))) <= _REMEMBERED_BYTES:
+            self._replies[request_id] = frames, size
+        while (
+            len(self._replies) > _REMEMBERED_REPLIES
+            or sum(kept for _, kept in self._replies.values()) > _REMEMBERED_BYTES
+        ):
+            self._replies.popitem(last=False)
 
     def _receive(self) -> None:
         try:
@@ -119,6 +146,9 @@ class Channel:
             self._answer_again(request.id)
             return
         self._last_served = request.id
+        if len(self._serving) == _MAX_UNANSWERED:
+            self._send_error(request.id, Error("refused", f"{_MAX_UNANSWERED} requests await an answer"))
+            return
         self._serving.add(request.id)
         try:
             reply = self._handler(request)
@@ -132,7 +162,7 @@ class Channel:
 
     def _answer_again(self, request_id: int) -> None:
         if request_id in self._replies:
-            self._socket.send_multipart(self._replies[request_id])
+            self._socket.send_multipart(self._replies[request_id][0])
         elif request_id not in self._serving:
             self._send_error(request_id, Error("refused", f"request {request_id} is too old to repeat"))
 

@@ -12,6 +12,16 @@ from baton._messages import Message
 
 PROTOCOL_VERSION = 1
 
+MAX_FRAMES = 1 << 20
+MAX_HEADER_BYTES = 64 << 20
+MAX_FRAME_BYTES = 256 << 20
+MAX_MESSAGE_BYTES = 16 << 30
+MAX_NESTING = 48
+
+
+class OversizeMessageError(ValueError):
+    pass
+
 
 class MalformedMessageError(ValueError):
     def __init__(self, reason: str, request_id: int | None = None) -> None:
@@ -53,20 +63,25 @@ def encode(envelope: Envelope) -> list[bytes]:
     header = _Header(
         PROTOCOL_VERSION, envelope.incarnation, type_name(type(body)), body, envelope.id, envelope.reply_to
     )
-    return [msgspec.json.encode(header, enc_hook=to_frame), *arrays]
+    frames = [msgspec.json.encode(header, enc_hook=to_frame), *arrays]
+    if excess := _excess_of(frames):
+        raise OversizeMessageError(f"cannot send '{header.type}': {excess}")
+    return frames
 
 
 def decode(frames: Sequence[bytes]) -> Envelope:
+    if excess := _excess_of(frames):
+        raise MalformedMessageError(excess)
     try:
         header = msgspec.json.decode(frames[0], type=_Header)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise MalformedMessageError(f"the header is not valid: {error}") from error
     if header.protocol != PROTOCOL_VERSION:
         raise MalformedMessageError(f"protocol {header.protocol} is not {PROTOCOL_VERSION}", header.id)
     if header.type not in _KINDS:
         _KINDS.update({type_name(kind): kind for kind in Message.__subclasses__()})
     if header.type not in _KINDS:
-        raise MalformedMessageError(f"unknown message type '{header.type}'", header.id)
+        raise MalformedMessageError(f"unknown message type '{header.type:.64}'", header.id)
 
     def from_frame(annotation: Any, reference: Any) -> np.ndarray:
         dtype = np.dtype(get_args(get_args(annotation)[1])[0])
@@ -84,6 +99,35 @@ def decode(frames: Sequence[bytes]) -> Envelope:
     return Envelope(header.incarnation, body, header.id, header.reply_to)
 
 
+def _excess_of(frames: Sequence[bytes]) -> str | None:
+    sizes = [len(frame) for frame in frames]
+    for what, amount, limit in (
+        ("frames", len(sizes), MAX_FRAMES),
+        ("bytes of header", sizes[0], MAX_HEADER_BYTES),
+        ("bytes in one frame", max(sizes), MAX_FRAME_BYTES),
+        ("bytes", sum(sizes), MAX_MESSAGE_BYTES),
+    ):
+        if amount > limit:
+            return f"the message has {amount} {what}, and the limit is {limit}"
+    if _nests_too_deeply(frames[0]):
+        return f"the header nests deeper than the limit of {MAX_NESTING} levels"
+    return None
+
+
+def _nests_too_deeply(header: bytes) -> bool:
+    """msgspec has no such limit: it recurses as far as the interpreter lets it."""
+    if header.count(b"[") + header.count(b"{") <= MAX_NESTING:
+        return False
+    unescaped = header.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(_BRACES_AS_BRACKETS, _ALL_BUT_MARKS), np.uint8)
+    steps = (marks == ord("[")).view(np.int8) - (marks == ord("]")).view(np.int8)
+    steps[np.logical_xor.accumulate(marks == ord('"'))] = 0
+    # The sum moves by one, so it passes the limit before it can wrap around.
+    return bool(steps.cumsum(dtype=np.int8).max() > MAX_NESTING)
+
+
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _KINDS: dict[str, type[Message]] = {}
 # NumPy computes `dtype.name` in Python at each call, which would dominate the cost of a small array.
 _DTYPE_NAMES = {np.dtype(name): name for name in ("int32", "uint64", "float32")}

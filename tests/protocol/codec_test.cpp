@@ -1,9 +1,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <boost/mp11/algorithm.hpp>
-
 #include "protocol/envelope.hpp"
+#include "tests/protocol/random_message.hpp"
 
 namespace baton::protocol {
 namespace {
@@ -21,12 +20,18 @@ std::string header(std::string_view type, std::string_view body) {
                      body);
 }
 
-TEST(Wire, EveryMessageSurvivesARoundTrip) {
-  boost::mp11::mp_for_each<Message>([](const Message& message) {
-    const Frames frames = request(1, message);
-    EXPECT_EQ(opened(frames).body.index(), message.index()) << frames[0];
-    EXPECT_EQ(request(1, opened(frames).body), frames);
-  });
+TEST(Wire, EveryFieldOfEveryMessageSurvivesARoundTrip) {
+  for (std::size_t type = 0; type < std::variant_size_v<Message>; ++type) {
+    for (std::uint64_t seed = 0; seed < 100; ++seed) {
+      const Message message = random_message(type, seed);
+      const Frames frames = request(seed, message);
+      const auto outcome = decode(frames);
+      ASSERT_TRUE(std::holds_alternative<Decoded>(outcome)) << std::get<Malformed>(outcome).reason;
+      const Envelope& envelope = std::get<Decoded>(outcome).envelope;
+      ASSERT_EQ(envelope.id, RequestId{seed});
+      ASSERT_TRUE(alike(envelope.body, message)) << "seed " << seed << ": " << frames[0];
+    }
+  }
 }
 
 TEST(Wire, ArraysTravelAsRawFrames) {
@@ -53,6 +58,7 @@ TEST(Wire, AMalformedMessageHasACause) {
       {{std::string(100000, '[')}, "too deep"},
       {{std::string(kMaxHeaderBytes + 1, ' ')}, "over 67108864 bytes"},
       {{R"({"protocol": 2, "incarnation": "first", "type": "ok", "body": {}})"}, "protocol 2"},
+      {request(1, Ok{}, std::string(1025, 'x')), "incarnation is over 1024 bytes"},
       {{header("dance", "{}")}, "unknown message type 'dance'"},
       {{header("hello", R"({"role": "trainer"})")}, "'index' is missing"},
       {{header("hello", R"({"role": "chef", "index": 0})")}, "hello.role: unknown value 'chef'"},
@@ -68,6 +74,14 @@ TEST(Wire, AMalformedMessageHasACause) {
     EXPECT_THAT(std::get<Malformed>(decode(frames)).reason, HasSubstr(cause));
   }
   EXPECT_EQ(std::get<Malformed>(decode({header("dance", "{}")})).id, RequestId{7});
+}
+
+TEST(Wire, NestingIsLimitedTo48Levels) {
+  const auto nested = [](std::size_t levels) {
+    return decode(request(1, Prepare{{std::string(levels - 2, '[') + std::string(levels - 2, ']')}}));
+  };
+  EXPECT_TRUE(std::holds_alternative<Decoded>(nested(48)));
+  EXPECT_THAT(std::get<Malformed>(nested(49)).reason, HasSubstr("too deep"));
 }
 
 TEST(Wire, ALongNameIsCutWithoutBreakingTheReply) {
