@@ -37,7 +37,9 @@ def main():
     with baton.Trainer() as job:
         model = baton.load_model(job.model_path, seed=job.config["seed"]).to(job.device)
         optimizer = torch.optim.Adam(model.parameters(), lr=3e-4, betas=(0.5, 0.999))
-        job.attach(model, optimizer)
+        warmup = torch.optim.lr_scheduler.LinearLR(optimizer, total_iters=5)
+        # Checkpoints hold what is attached, so running the job again resumes it.
+        job.attach(model, optimizer, state={"warmup": warmup})
         job.publish()
         for batch in job:
             # With more ranks than prompts, a rank's share is empty.
@@ -46,6 +48,7 @@ def main():
                 average_gradients(model, job.ranks)
             optimizer.step()
             optimizer.zero_grad()
+            warmup.step()
             job.publish(metrics=metrics)
 
 

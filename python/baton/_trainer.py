@@ -1,7 +1,6 @@
 """The client through which a training loop takes batches and publishes weights."""
 
 import os
-import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -246,6 +245,6 @@ class Trainer:
         if self._job_failed:
             return
         bad_input = isinstance(error, CheckpointError)
-        text = str(error) if bad_input else "".join(traceback.format_exception_only(error))
+        text = str(error) if bad_input else f"{type(error).__name__}: {error}".removesuffix(": ")
         line = " ".join(text.encode(errors="replace").decode().split())
         self._coordinator.notify(wire.GivingUp(line[:_LONGEST_LAST_WORDS], bad_input))

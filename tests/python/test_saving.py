@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM
 from transformers.quantizers import quantizer_finegrained_fp8
 
 import baton
+from baton import _durable, _saving
 from baton._model.logprobs import candidate_logprobs
 from baton._model.manifest import build_manifest
 from baton._model.skeleton import build_skeleton
@@ -80,6 +81,27 @@ def test_generation_settings_that_transformers_would_not_save_do_not_lose_the_ru
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "model").generation_config.temperature == 0.7
     assert "baton_random_init" not in json.loads((tmp_path / "model/config.json").read_text())
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.parametrize("can_swap", [True, False])
+def test_a_save_replaces_an_earlier_one_only_once_it_is_whole(tmp_path, monkeypatch, can_swap):
+    if not can_swap:
+        monkeypatch.setattr(_durable, "_swap", lambda *_: False)
+    model, config = baton.load_model(str(QUICKSTART)), CONFIGS["int4"]
+    final = final_model(str(QUICKSTART), config, model.state_dict(), model)
+    for name, save in ("model", final.save), ("quantized", lambda to: final.save_quantized(to, config)):
+        folder = tmp_path / name / "model"
+        for suffix in "", ".partial", ".replaced":
+            folder.with_suffix(suffix).mkdir(parents=True)
+            (folder.with_suffix(suffix) / "earlier").touch()
+        with monkeypatch.context() as patch, pytest.raises(AttributeError):
+            patch.setattr(_saving, "AutoTokenizer", None)
+            save(str(folder))
+        assert [path.name for path in folder.iterdir()] == ["earlier"]
+        assert not folder.with_suffix(".partial").exists()
+        save(str(folder))
+        assert list(folder.parent.iterdir()) == [folder]
+        assert (folder / "model.safetensors").exists() and not (folder / "earlier").exists()
 
 
 @pytest.fixture

@@ -22,9 +22,11 @@ STEPS = 4
 SMALL = {"hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
 
 
-@pytest.fixture(scope="module")
-def path(tmp_path_factory):
+def save_small_model(tmp_path_factory):
     return with_tokenizer(save_tiny_model(tmp_path_factory.mktemp("model"), "llama", **SMALL))
+
+
+path = pytest.fixture(save_small_model, scope="module", name="path")
 
 
 class Box:

@@ -80,7 +80,7 @@ def decode(node: Any, present: Any, label: str, restore: Callable[[Any, Any, str
         case ["dtype", name]:
             return getattr(torch, name)
         case ["numpy", record, dtype, shape]:
-            array = np.frombuffer(restore(record, None, label).numpy(), dtype).copy()
+            array = np.frombuffer(restore(record, None, label).cpu().numpy(), dtype).copy()
             return array[0] if shape is None else array.reshape(shape)
         case ["sparse", indices, values, shape, coalesced]:
             pieces = restore(indices, None, label), restore(values, None, label)
