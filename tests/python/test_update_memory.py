@@ -1,22 +1,18 @@
 """Memory and addresses across updates and sleeps, as the system sees them."""
 
+import gc
+from contextlib import nullcontext
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from quantized_checkpoints import int_config
 from tiny_models import save_tiny_model
-from worker_rig import SHARDINGS, TAGS, WorkerRig
+from worker_rig import SHARDINGS, TAGS, Status, WorkerRig, fault, shared_mappings
 
 from baton import _messages as wire
 from baton._offload import Offloader
-
-
-def shared_mappings(process):
-    """The size of each of Baton's shared buffers that the process maps, by address."""
-    lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
-    ranges = [[int(end, 16) for end in line.split()[0].split("-")] for line in lines if "memfd:baton" in line]
-    return {start: end - start for start, end in ranges}
 
 
 def kernel_figure(file, name):
@@ -75,6 +71,88 @@ def test_addresses_and_descriptors_stay_the_same_over_twenty_updates_and_sleeps(
             assert rig.update(sleep=turn % 4 != 0) is None
             assert [(shared_mappings(process), process.num_fds()) for process in processes] == before
         rig.assert_serves(rig.served_logprobs())
+
+
+def test_an_update_after_a_sleep_that_poisoned_all_freed_memory_gives_the_reference_logits(
+    tmp_path, monkeypatch
+):
+    # The allocator then overwrites all that it frees or hands out, a rotary table included.
+    monkeypatch.setenv("MALLOC_PERTURB_", "128")
+    with WorkerRig(save_tiny_model(tmp_path), moe_layout="blocked") as rig:
+        assert rig.engine.environ()["MALLOC_PERTURB_"] == "128"
+        for _ in range(3):
+            rig.do(wire.Sleep(rig.version + 1, TAGS))
+            rig.do(wire.WakeUp(rig.version + 1, ["weights"]))
+            for name in "arena", "staging":
+                with rig.memory(name) as memory:
+                    memory.fill_(0xFF)  # A NaN in every dtype.
+            rig.train()
+            assert rig.update() is None
+            rig.assert_serves(rig.fresh_load())
+            rig.do(rig.generate())
+
+
+@pytest.fixture
+def one_thread():
+    """On a busy machine, threads that wait for each other take far longer than a tiny model's work."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def footprint(process):
+    mappings = len(Path(f"/proc/{process.pid}/maps").read_text().splitlines())
+    return process.memory_info().rss, mappings, process.num_fds(), sum(shared_mappings(process).values())
+
+
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize("separate", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_memory_descriptors_and_mappings_stay_flat_over_2000_updates_of_which_some_abort(tmp_path, separate):
+    # The heap of the publisher, which also computes the probe, takes some hundred updates to settle.
+    warm_up, updates = 500, 2000
+    kinds = [
+        ("copy", "fail"),
+        ("copy", "drop"),
+        ("copy", "corrupt"),
+        ("finalize", "fail"),
+        ("verify", "fail"),
+    ]
+    faults = {v: kinds[v // 10 % len(kinds)] for v in range(5, warm_up + updates, 10)}
+    folder = save_tiny_model(tmp_path, "llama", num_hidden_layers=1, hidden_size=64, intermediate_size=64)
+    settings = {"bucket_bytes": 16384, "timeout_s": 5, "threads": 1}
+    settings["faults"] = [fault(at, version, action) for version, (at, action) in faults.items()]
+    with WorkerRig(folder, separate=separate, **settings) as rig:
+
+        def run(versions):
+            for version in versions:
+                trouble = nullcontext()
+                if version % 700 == 1:
+                    trouble = rig.trainer_silent_at(bucket=3)
+                elif version % 10 == 1:
+                    trouble = rig.trainer_failing_at(bucket=3)
+                with trouble:
+                    error = rig.update(sleep=version % 3 == 0)
+                assert (error is not None) == (version % 10 in (1, 5)), error
+                assert ("update.timeout" in (error or "")) == (version % 700 == 1), error
+                assert error is None or rig.retry() is None
+                rig.notices.clear()
+            rig.do(Status())
+            gc.collect()
+            # This process is the publisher.
+            return [footprint(process) for process in (*rig.workers, rig.engine, psutil.Process())]
+
+        before = run(range(warm_up))
+        after = run(range(warm_up, warm_up + updates))
+        print(f"RSS, mappings, descriptors and shared bytes: {before} before, {after} after")
+        for (rss, mappings, *exact), (later_rss, later_mappings, *later_exact) in zip(
+            before, after, strict=True
+        ):
+            # One bucket lost in each aborted update would be 6 MiB.
+            assert later_rss - rss < 2 << 20
+            assert later_mappings - mappings <= 8
+            assert later_exact == exact
+        rig.assert_serves(rig.fresh_load())
 
 
 @pytest.mark.parametrize("sharding", SHARDINGS)

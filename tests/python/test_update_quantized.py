@@ -82,13 +82,20 @@ def test_a_rank_waits_for_the_scales_of_a_slower_one(rig):
         assert raw(kernels.quantize_int(weight.bfloat16(), 4, 32, False)["weight_scale"]) in rig.arena(0)
 
 
-@pytest.mark.parametrize("version", [105, pytest.param(405, marks=pytest.mark.full)])
-def test_a_rank_whose_sibling_never_quantizes_names_it(rig, version):
+@pytest.mark.parametrize(("version", "phase"), [(105, "restore"), (405, "copy")])
+def test_a_rank_whose_sibling_fails_before_it_quantizes_is_told_why(rig, version, phase):
     rig.version = version - 1
     rig.offer()
     waiting, failed = rig.replies_to(rig.send(UpdateWeights(version)))
+    assert "from worker 1, which quantizes other experts: the job's faults asked for" in waiting.message
+    assert f"worker 1 failed in phase {phase}" in failed.message
+    rig.assert_gate_is_shut("phase copy")
+
+
+def test_a_rank_whose_sibling_never_quantizes_names_it(rig):
+    rig.offer()
+    (waiting,) = rig.replies_to(rig.send(UpdateWeights(rig.version), ranks=[0]), [0])
     assert "for the weights from worker 1, which quantizes other experts" in waiting.message
-    assert f"worker 1 failed in phase {'restore' if version == 105 else 'copy'}" in failed.message
     rig.assert_gate_is_shut("phase copy")
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -53,16 +54,36 @@ _FIELDS = {
     "PhaseStarted": "version phase",
     "PhaseEnded": "version phase status seconds",
     "FaultFired": "fault",
-    "ProcessExited": "role clean how",
+    "ProcessExited": "role clean how killed",
+    "StopEngine": "",
+    "StartEngine": "rendezvous faults",
+    "Strike": "role blow",
+    "Status": "",
+    "WorkerStatus": "gate_open version phase asleep",
 }
 _TYPES = {
     name: msgspec.defstruct(name, names.split(), bases=(wire.Message,)) for name, names in _FIELDS.items()
 }
 UpdateWeights, Updated = _TYPES["UpdateWeights"], _TYPES["Updated"]
+StopEngine, Status, ProcessExited = _TYPES["StopEngine"], _TYPES["Status"], _TYPES["ProcessExited"]
 
 
-def fault(at, version, action, seconds=0, worker=0):
-    return {"at": at, "worker": worker, "version": version, "action": action, "seconds": seconds}
+def shared_mappings(process):
+    """The size of each of Baton's shared buffers that the process maps, by address."""
+    lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+    ranges = [[int(end, 16) for end in line.split()[0].split("-")] for line in lines if "memfd:baton" in line]
+    return {start: end - start for start, end in ranges}
+
+
+def fault(at, version, action, seconds=0, worker=0, role=None):
+    return {
+        "at": at,
+        "worker": worker,
+        "version": version,
+        "action": action,
+        "seconds": seconds,
+        "role": role,
+    }
 
 
 def samples(count, prompt=(1, 2, 3)):
@@ -100,21 +121,8 @@ class WorkerRig:
         sockets = self._sockets.name
         self._router = zmq.Context.instance().socket(zmq.ROUTER)
         self._router.linger = 0
-        self._router.bind(coordinator := f"ipc://{sockets}/coordinator")
-        self.workers = [
-            psutil.Popen(
-                [
-                    PROGRAMS / "baton-worker",
-                    f"--index={index}",
-                    f"--coordinator={coordinator}",
-                    f"--folder={sockets}",
-                ],
-                env=os.environ | {"NCCL_HOSTID": f"test-{index}"},
-                stdin=subprocess.DEVNULL,
-            )
-            for index in range(self.ranks + separate)
-        ]
-        self.worker = self.workers[0]
+        self._router.bind(f"ipc://{sockets}/coordinator")
+        self.workers = [self._launch(index) for index in range(self.ranks + separate)]
         self._publishers = [Publisher(torch.device(device), 1) for _ in self._trainer_workers]
         self._serve = lambda rank, request: self._publishers[rank].serve(request)
         self._trainers = [
@@ -146,37 +154,59 @@ class WorkerRig:
             "trainer_directory": "",
         } | settings
 
-    def _start_of(self, worker):
-        trainers, engines = self._trainer_workers, range(self.ranks)
-        rank = {"rank": worker, "parallel": self._sizes, "rendezvous": f"{self._sockets.name}/engine"}
-        rank["startup_timeout_s"] = 120
-        return _TYPES["Start"](
-            **self._settings,
-            engine=worker in engines,
-            trainer=trainers.index(worker) if worker in trainers else None,
-            source=None if worker in trainers else trainers[0],
-            feeds=[other for other in engines if other != worker],
-            engine_rank=rank if self._sizes else None,
-            other_sources=[other for other in trainers if other != worker] if worker in trainers else None,
+    def _launch(self, index):
+        sockets = self._sockets.name
+        arguments = f"--index={index}", f"--coordinator=ipc://{sockets}/coordinator", f"--folder={sockets}"
+        environment = os.environ | {"NCCL_HOSTID": f"test-{index}"}
+        return psutil.Popen(
+            [PROGRAMS / "baton-worker", *arguments], env=environment, stdin=subprocess.DEVNULL
         )
+
+    def _fresh_rendezvous(self):
+        return f"{self._sockets.name}/engine-{next(self._ids)}"
+
+    def _start_of(self, worker, rendezvous):
+        trainers, engines = self._trainer_workers, range(self.ranks)
+        rank = {"rank": worker, "parallel": self._sizes, "rendezvous": rendezvous, "startup_timeout_s": 120}
+        roles = {
+            "engine": worker in engines,
+            "trainer": trainers.index(worker) if worker in trainers else None,
+            "source": None if worker in trainers else trainers[0],
+            "feeds": [other for other in engines if other != worker],
+            "engine_rank": rank if self._sizes else None,
+            "other_sources": [other for other in trainers if other != worker] if worker in trainers else None,
+        }
+        return _TYPES["Start"](**roles | self._settings)
+
+    def begin_start(self, workers):
+        """Returns the id of the request, which is sent once they have all said hello."""
+        while not self._routes.keys() >= set(workers):
+            self._serve_once()
+        request, rendezvous = next(self._ids), self._fresh_rendezvous()
+        for worker in workers:
+            self.send(self._start_of(worker, rendezvous), request, [worker])
+        return request
+
+    def _start(self, workers):
+        assert self.replies_to(self.begin_start(workers), workers) == [wire.Ok()] * len(workers)
+
+    def greet_as_trainers(self):
+        for rank, trainer in enumerate(self._trainers):
+            assert trainer.call(wire.Hello("trainer", rank)) == wire.Ok()
 
     def __enter__(self):
         try:
-            for _ in self.workers:
-                assert self._router.poll(60_000)
-                route, *hello = self._router.recv_multipart()
-                self._routes[decode(hello).body.index] = route
-            starts = {worker: self.send(self._start_of(worker), ranks=[worker]) for worker in self._routes}
-            for worker, request in starts.items():
-                assert self.replies_to(request, [worker]) == [wire.Ok()]
-            for rank, trainer in enumerate(self._trainers):
-                assert trainer.call(wire.Hello("trainer", rank)) == wire.Ok()
+            self._start(range(len(self.workers)))
+            self.greet_as_trainers()
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         for worker in self.workers:
             worker.terminate()
             worker.resume()
@@ -187,8 +217,36 @@ class WorkerRig:
         self._sockets.cleanup()
 
     @property
+    def worker(self):
+        return self.workers[0]
+
+    @property
     def engine(self):
-        return self.worker.children()[0]
+        return self.engine_of(0)
+
+    def engine_of(self, rank):
+        (found,) = [child for child in self.workers[rank].children() if "baton._engine" in child.cmdline()]
+        return found
+
+    def start_engine(self, faults=()):
+        return _TYPES["StartEngine"](self._fresh_rendezvous(), list(faults))
+
+    def restart_engine(self, faults=()):
+        self.do(StopEngine())
+        self.do(self.start_engine(faults))
+
+    def relaunch_worker(self):
+        """Kills the worker of an engine that has a device to itself, and starts another in its place."""
+        self.worker.kill()
+        self.worker.wait()
+        del self._routes[0]
+        self.workers[0] = self._launch(0)
+        self._start([0])
+
+    def strike(self, role, blow, rank=0):
+        """Returns once the worker has dealt the blow."""
+        self.send_frames(encode(Envelope("test", _TYPES["Strike"](role, blow))), rank)
+        self.replies_to(self.send(Status(), ranks=[rank]), [rank])
 
     def send(self, body, request_id=None, ranks=None):
         """To every rank of the engine, unless told which."""
@@ -202,21 +260,30 @@ class WorkerRig:
 
     def replies_to(self, request_id, ranks=None):
         awaited = [(self._routes[rank], request_id) for rank in ranks or range(self.ranks)]
-        poller = zmq.Poller()
-        for socket in self._router, *(trainer._socket for trainer in self._trainers):
-            poller.register(socket, zmq.POLLIN)
-        while not self._replies.keys() >= set(awaited):
-            assert poller.poll(180_000), "a worker fell silent"
-            for trainer in self._trainers:
-                trainer.poll(wait=False)
-            if self._router.poll(0):
-                route, *frames = self._router.recv_multipart()
-                envelope = decode(frames)
-                if envelope.reply_to is None:
-                    self.notices.append(envelope.body)
-                else:
-                    self._replies[route, envelope.reply_to] = envelope.body
+        self.serve_until(lambda: self._replies.keys() >= set(awaited))
         return [self._replies.pop(key) for key in awaited]
+
+    def serve_until(self, condition):
+        while not condition():
+            self._serve_once()
+
+    def _serve_once(self):
+        sockets = [self._router, *(trainer._socket for trainer in self._trainers)]
+        assert zmq.select(sockets, [], [], 180)[0], "a worker fell silent"
+        for trainer in self._trainers:
+            trainer.poll(wait=False)
+        if self._router.poll(0):
+            route, *frames = self._router.recv_multipart()
+            envelope = decode(frames)
+            if isinstance(envelope.body, wire.Hello):
+                self._routes[envelope.body.index] = route
+            elif envelope.reply_to is None:
+                self.notices.append(envelope.body)
+            else:
+                self._replies[route, envelope.reply_to] = envelope.body
+
+    def exits(self):
+        return [notice for notice in self.notices if isinstance(notice, ProcessExited)]
 
     def reply_to(self, request_id):
         """The first error, or else rank 0's reply."""
@@ -233,13 +300,13 @@ class WorkerRig:
 
     @contextmanager
     def trainer_silent_at(self, bucket):
-        """Its answers come late, once the block ends."""
+        """Its answers, which are listed as they are held back, come late, once the block ends."""
         late = []
         with self.trainers_at(
             bucket,
             lambda rank, request: late.append((rank, request.id, self._publishers[rank].serve(request))),
         ):
-            yield
+            yield late
         for rank, *answer in late:
             self._trainers[rank].reply(*answer)
 
@@ -267,21 +334,29 @@ class WorkerRig:
 
     def offer(self, tensors=None):
         """Pauses the engine, with the next version ready to be copied."""
+        self._hold(tensors)
+        self.do(wire.PauseGeneration(self.version))
+
+    def _hold(self, tensors):
         self.version += 1
         probe = self.served_logprobs() if self._settings["probe"] else None
         tensors = self.model.state_dict() if tensors is None else tensors
         for rank, publisher in enumerate(self._publishers):
             parts = {name: part_of(tensor, rank, self.ranks) for name, tensor in tensors.items()}
             publisher.hold(self.version, parts if self._sharded_trainer else tensors, probe)
-        self.do(wire.PauseGeneration(self.version))
 
     def update(self, tensors=None, sleep=False):
         """The whole lifecycle. Returns the first error's text, or None."""
         if sleep:
             self.do(wire.Sleep(self.version + 1, TAGS))
             self.do(wire.WakeUp(self.version + 1, ["weights"]))
-        self.offer(tensors)
+        self._hold(tensors)
+        return self.retry()
+
+    def retry(self):
+        """As `update`, for the version that the trainer holds already."""
         steps = (
+            wire.PauseGeneration(self.version),
             UpdateWeights(self.version),
             wire.WakeUp(self.version, TAGS),
             wire.ContinueGeneration(self.version),
@@ -302,12 +377,17 @@ class WorkerRig:
             fresh = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).to(self.device)
             return candidate_logprobs(fresh, PROBE)
 
-    def arena(self, rank=0):
-        memory = WorkerMemory(f"{self._sockets.name}/memory-{rank}", "arena", self.device)
+    @contextmanager
+    def memory(self, name, rank=0):
+        memory = WorkerMemory(f"{self._sockets.name}/memory-{rank}", name, self.device)
         try:
-            return memory.map().cpu().numpy().tobytes()
+            yield memory.map()
         finally:
             memory.unmap()
+
+    def arena(self, rank=0):
+        with self.memory("arena", rank) as arena:
+            return arena.cpu().numpy().tobytes()
 
     def served_logprobs(self):
         return self._served.logprobs(self.model.state_dict(), PROBE)
