@@ -59,7 +59,7 @@ Verdict Checker::on(const core::PhaseRecord& record) {
     rank = {};
   } else if (phase == Phase::copy) {
     rank = {.copied = version};
-  } else if (phase == Phase::sleep || phase == Phase::finalize) {
+  } else if (phase == Phase::finalize) {
     rank.verified.reset();
   } else if (phase == Phase::verify) {
     rank.verified = rank.copied == version ? rank.copied : std::nullopt;
@@ -113,7 +113,11 @@ Verdict Checker::check_turn(int step, std::int32_t oldest_version, std::int32_t 
   return std::nullopt;
 }
 
-Verdict Checker::on(const core::LeaseRecord& record) const {
+Verdict Checker::on(const core::LeaseRecord& record) {
+  // A sleep's record does not say whether the weights went too, or only the KV cache.
+  if (!record.held.contains(Holding::engine_weights)) {
+    ranks_.erase(record.device);
+  }
   if (record.bytes > record.budget) {
     return broken(Promise::lease, "device {} holds {} bytes of a budget of {}", record.device, record.bytes,
                   record.budget);

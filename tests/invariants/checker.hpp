@@ -59,7 +59,7 @@ class Checker {
 
   Verdict on(const core::PhaseRecord& record);
   Verdict on(const core::SamplesRecord& record);
-  Verdict on(const core::LeaseRecord& record) const;
+  Verdict on(const core::LeaseRecord& record);
   Verdict on(const core::RecoveryRecord& record);
   Verdict on(const core::StepRecord& record);
   Verdict on(const core::Checkpoint& record);

@@ -87,7 +87,7 @@ TEST_F(Invariants, EveryRanksGateMustBeOpen) {
 TEST_F(Invariants, AVersionMustPassVerifyAgainAfterAnyDoubt) {
   const std::vector<std::function<void()>> doubts{
       [&] { phase(2, 0, Phase::pause, PhaseStatus::failed); },
-      [&] { phase(2, 0, Phase::sleep); },
+      [&] { write(LeaseRecord{2, {Holding::staging}}); },
       [&] { phase(2, 0, Phase::copy); },
       [&] { update(1, {2}); },
       [&] { recover(Remedy::retry, {PeerRole::engine, 1}, 0); },
@@ -105,6 +105,20 @@ TEST_F(Invariants, AVersionMustPassVerifyAgainAfterAnyDoubt) {
     sample(1, {0});
     EXPECT_EQ(verdict(), "gate: engine 1 gave tokens of version 0, which worker 2 has not verified");
   }
+}
+
+TEST_F(Invariants, ASleepOfTheKvCacheOnlyShutsTheGate) {
+  update(0);
+  phase(2, 0, Phase::sleep);
+  sample(1, {0});
+  EXPECT_EQ(verdict(), "gate: engine 1 gave samples while the gate of worker 2 was shut");
+
+  update(0);
+  phase(2, 0, Phase::sleep);
+  write(LeaseRecord{2, {Holding::engine_weights}});
+  phase(2, 0, Phase::continue_generation);
+  sample(1, {0});
+  EXPECT_EQ(verdict(), "");
 }
 
 TEST_F(Invariants, AnotherProcessesRestartLeavesTheGateOpen) {
