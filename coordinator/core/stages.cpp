@@ -199,7 +199,7 @@ void Core::begin_stage_for_trainer(int rank) {
     case Stage::republish:
       if (!on_offer_ && trainers_.republishes(rank)) {
         ask(trainer, Republish{installing()}, offloading);
-      } else if (repairing_) {
+      } else if (!on_offer_ && !engines_.any({Health::verified, Health::serving})) {
         lose(trainer, fmt::format("no engine serves, and trainer {} cannot publish version {} again", rank,
                                   installing()));
       }
