@@ -3,6 +3,7 @@ add_subdirectory(coordinator)
 add_subdirectory(job)
 add_subdirectory(kernels)
 add_subdirectory(protocol)
+add_subdirectory(simulation)
 
 baton_library(scenario scenario/scenario.cpp)
 target_link_libraries(baton_scenario PUBLIC GTest::gtest)

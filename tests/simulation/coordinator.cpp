@@ -1,0 +1,195 @@
+#include "tests/simulation/coordinator.hpp"
+
+#include "coordinator/core/core.hpp"
+#include "tests/simulation/task.hpp"
+#include "tests/simulation/worker.hpp"
+
+namespace baton::simulation {
+namespace {
+
+using namespace protocol;
+
+constexpr Peer kTask{PeerRole::task};
+constexpr RequestId kFirstRequest{1};
+constexpr int kEventsPerSnapshot = 32;
+
+/// Nothing for one that a later run does not depend on.
+const char* cue_of(const core::Record& record) {
+  if (std::holds_alternative<core::CheckpointBegun>(record)) {
+    return "begin_checkpoint";
+  }
+  if (std::holds_alternative<core::Checkpoint>(record)) {
+    return "commit_checkpoint";
+  }
+  if (std::holds_alternative<Fault>(record)) {
+    return "record_fault";
+  }
+  if (std::holds_alternative<core::StepRecord>(record)) {
+    return "record_step";
+  }
+  return std::holds_alternative<core::End>(record) ? "record_end" : nullptr;
+}
+
+}  // namespace
+
+// The coordinator is no peer. The task's name stands for it in the cues of its records.
+Coordinator::Coordinator(World& world) : Process(world, kTask) {}
+
+Coordinator::~Coordinator() = default;
+
+void Coordinator::launch_task() {
+  roster_.expect(kTask);
+  children_[kTask] = &world_.spawn<Task>(*this, reporter_for(kTask));
+}
+
+void Coordinator::receive(Client& sender, Envelope envelope) {
+  auto [from, message, answer] =
+      roster_.receive(sender.incarnation(), {sender.incarnation(), std::move(envelope)});
+  if (dismissed_.contains(&sender)) {
+    if (message) {
+      violate("incarnation", "'{}' is heard from a {} that was dismissed", type_of(message->body),
+              name_of(from));
+    }
+    world_.judge.count(Branch::dismissed_unheard);
+  }
+  if (answer) {
+    sender.send_to_client(std::move(*answer));
+  }
+  if (message) {
+    heard_[from] = &sender;
+    core_ ? handle(core::Received{from, std::move(*message)}) : prepare(std::move(*message));
+  }
+}
+
+void Coordinator::interrupt() {
+  after({}, [this] { handle(core::Interrupted{"SIGINT"}); });
+}
+
+void Coordinator::prepare(Envelope envelope) {
+  if (envelope.id) {
+    for (core::Send send : {core::Send{kTask, Envelope::reply(*envelope.id, Ok{})},
+                            core::Send{kTask, Envelope::request(kFirstRequest, Prepare{})}}) {
+      carry_out(send);
+    }
+  } else {
+    core_ = std::make_unique<core::Core>(world_.setup, world_.disk.journal, kFirstRequest);
+    handle(core::Begin{});
+  }
+}
+
+void Coordinator::handle(core::Event event) {
+  for (core::Effect& effect : core_->handle(world_.timeline.now(), std::move(event))) {
+    if (is_alive()) {
+      std::visit([this](auto& alternative) { carry_out(alternative); }, effect);
+    }
+  }
+  if (is_alive()) {
+    check_waits();
+    set_alarm(core_->next_tick());
+  }
+}
+
+void Coordinator::check_waits() {
+  if (!core_->next_tick() || (++events_ % kEventsPerSnapshot == 0 && core_->snapshot().waits.empty())) {
+    violate("progress", "in stage {}, the core waits for no one by name", core_->snapshot().stage);
+  }
+}
+
+bool Coordinator::reaches(Peer peer, std::string_view effect) {
+  world_.meet(Site::effect, peer, effect, {});
+  return is_alive();
+}
+
+void Coordinator::carry_out(const core::LaunchWorker& launch) {
+  const Peer peer{PeerRole::worker, launch.index};
+  if (!reaches(peer, "launch")) {
+    return;
+  }
+  if (const Process* last = children_[peer]; last != nullptr && last->is_alive()) {
+    violate("incarnation", "{} is launched while its predecessor runs", name_of(peer));
+  }
+  if (const auto rank = world_.setup.placement.trainer_on(launch.index)) {
+    roster_.expect({PeerRole::trainer, *rank});
+  } else if (const Process* trainer = world_.newest({PeerRole::trainer, 0});
+             started_up_ && trainer != nullptr && trainer->is_alive()) {
+    world_.judge.count(Branch::worker_relaunch);
+  }
+  roster_.expect(peer);
+  children_[peer] = &world_.spawn<Worker>(*this, reporter_for(peer), launch.index);
+}
+
+void Coordinator::carry_out(const core::LaunchTask& /*launch*/) {
+  if (reaches(kTask, "launch")) {
+    launch_task();
+  }
+}
+
+void Coordinator::carry_out(core::Send& send) {
+  const Message& body = send.envelope.body;
+  started_up_ =
+      started_up_ || std::holds_alternative<Sleep>(body) || std::holds_alternative<PauseGeneration>(body);
+  if (roster_.send(send.peer, send.envelope)) {
+    heard_.at(send.peer)->send_to_client(std::move(send.envelope));
+  }
+}
+
+void Coordinator::carry_out(const core::Dismiss& dismissal) {
+  const Peer peer = dismissal.peer;
+  if (!reaches(peer, "dismiss")) {
+    return;
+  }
+  stop_hearing(peer);
+  if (const auto rank = peer == kTask ? std::nullopt : world_.setup.placement.trainer_on(peer.index)) {
+    stop_hearing({PeerRole::trainer, *rank});
+  }
+  children_.at(peer)->dismiss([this, peer] { handle(core::Gone{peer}); });
+}
+
+void Coordinator::carry_out(const core::StrikeChild& strike) {
+  if (reaches(strike.peer, "strike")) {
+    children_.at(strike.peer)->strike(strike.blow);
+  }
+}
+
+void Coordinator::carry_out(const core::Record& record) {
+  if (const char* cue = cue_of(record); cue != nullptr && !reaches(kTask, cue)) {
+    return;
+  }
+  world_.judge.record(record);
+  write_journal(record);
+  if (const auto* end = std::get_if<core::End>(&record)) {
+    end_ = *end;
+    exit({});
+  }
+}
+
+// The roster knows an incarnation by its hello. One that it never heard can pass for its successor.
+void Coordinator::stop_hearing(Peer peer) {
+  roster_.dismiss(peer);
+  if (const auto heard = heard_.extract(peer)) {
+    dismissed_.insert(heard.mapped());
+  }
+}
+
+void Coordinator::write_journal(const core::Record& record) {
+  Disk& disk = world_.disk;
+  if (const auto* fault = std::get_if<Fault>(&record)) {
+    disk.journal.fired_faults.push_back(*fault);
+    world_.troubles.faults.push_back(fault->action);
+  } else if (const auto* begun = std::get_if<core::CheckpointBegun>(&record)) {
+    Disk::Folder& folder = disk.folders[core::checkpoint_folder(world_.setup.job, begun->version)];
+    if (std::ranges::any_of(std::exchange(folder, {}), [](const auto& file) { return !file.second; })) {
+      world_.judge.count(Branch::torn_checkpoint);
+    }
+  } else if (const auto* checkpoint = std::get_if<core::Checkpoint>(&record)) {
+    disk.journal.checkpoint = *checkpoint;
+    const std::string kept = core::checkpoint_folder(world_.setup.job, checkpoint->version);
+    std::erase_if(disk.folders, [&](const auto& folder) { return folder.first != kept; });
+  }
+}
+
+Process::OnExit Coordinator::reporter_for(Peer peer) {
+  return [this, peer](const Exit& exit) { handle(core::Exited{peer, exit.clean, exit.how, exit.killed}); };
+}
+
+}  // namespace baton::simulation

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <set>
+
+#include "coordinator/core/events.hpp"
+#include "protocol/roster.hpp"
+#include "tests/simulation/client.hpp"
+
+namespace baton::core {
+class Core;
+}
+
+namespace baton::simulation {
+
+/// The real core and roster, in a stand-in for coordinator::Shell and the journal.
+class Coordinator : public Process {
+ public:
+  explicit Coordinator(World& world);
+  ~Coordinator() override;
+
+  /// The core begins when the first task process is prepared.
+  void launch_task();
+  void receive(Client& sender, protocol::Envelope envelope);
+  void interrupt();
+
+  bool has_begun() const { return core_ != nullptr; }
+  /// Whether an engine or a trainer rank has been given work.
+  bool has_started_up() const { return started_up_; }
+  /// Nothing if it was killed.
+  const std::optional<core::End>& end() const { return end_; }
+
+ private:
+  void prepare(protocol::Envelope envelope);
+  void handle(core::Event event);
+  void check_waits();
+  void on_alarm() override { handle(core::Tick{}); }
+  /// False if the coordinator is killed first.
+  bool reaches(protocol::Peer peer, std::string_view effect);
+
+  void carry_out(const core::LaunchWorker& launch);
+  void carry_out(const core::LaunchTask& launch);
+  void carry_out(core::Send& send);
+  void carry_out(const core::Dismiss& dismissal);
+  void carry_out(const core::StrikeChild& strike);
+  void carry_out(const core::Record& record);
+  void stop_hearing(protocol::Peer peer);
+  void write_journal(const core::Record& record);
+  Process::OnExit reporter_for(protocol::Peer peer);
+
+  std::unique_ptr<core::Core> core_;
+  protocol::Roster roster_;
+  std::map<protocol::Peer, Process*> children_;
+  /// Whose hello was last delivered for each peer.
+  std::map<protocol::Peer, Client*> heard_;
+  std::set<const Client*> dismissed_;
+  std::optional<core::End> end_;
+  bool started_up_ = false;
+  int events_ = 0;
+};
+
+}  // namespace baton::simulation

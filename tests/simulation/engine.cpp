@@ -1,0 +1,102 @@
+#include "tests/simulation/engine.hpp"
+
+namespace baton::simulation {
+
+using namespace protocol;
+using core::Holding;
+using worker::Action;
+
+void Engine::load(const std::optional<std::string>& rendezvous, OnOutcome done) {
+  work("load", kStartUp, false, [this, rendezvous, done = std::move(done)](bool loaded) {
+    const auto report = [this, done](bool ok) {
+      answer([done, ok] { done(ok ? worker::Outcome{} : worker::Outcome{"the engine failed load_model"}); });
+    };
+    if (!loaded || !rendezvous) {
+      return report(loaded);
+    }
+    group_ = &world_.group_at(*rendezvous, world_.shape.engine_ranks);
+    group_->join(*this, world_.setup.job.cluster.startup_timeout,
+                 [report](auto met) { report(met.has_value()); });
+  });
+}
+
+void Engine::perform(Action action, Version version, OnOutcome done) {
+  work(name_of(action), kShortWork, action == Action::probe,
+       [this, action, version, done = std::move(done)](bool ok) mutable {
+         answer([done = std::move(done),
+                 outcome = ok ? apply(action, version) : worker::Outcome{"the engine failed"}] {
+           done(outcome);
+         });
+       });
+}
+
+worker::Outcome Engine::apply(Action action, Version version) {
+  if (action == Action::pause || action == Action::abort) {
+    version_.reset();
+  } else if (action == Action::resume) {
+    version_ = version;
+  } else if (action == Action::sleep_weights || action == Action::wake_weights) {
+    has_weights_ = action == Action::wake_weights;
+  } else if (action == Action::sleep_kv_cache) {
+    release(Holding::kv_cache);
+  } else if (action == Action::wake_kv_cache) {
+    hold(Holding::kv_cache);
+  } else if (action == Action::probe) {
+    require_awake();
+    if (arena_.weights() != arena_.sent()) {
+      return {"probe: garbage"};
+    }
+  }
+  return {};
+}
+
+void Engine::generate(Generate request, std::function<void(Message)> done) {
+  work("generate", kLongWork, true,
+       [this, samples = std::move(request.samples), done = std::move(done)](bool ok) mutable {
+         if (!ok) {
+           return answer([done] { done(Error{ErrorCode::failed, "the engine failed"}); });
+         }
+         require_awake();
+         if (!version_) {
+           violate("gate", "{} is sent samples while it is paused", name_of(peer()));
+         }
+         world_.judge.generating(peer().index, *version_, arena_.weights());
+         for (Sample& sample : samples) {
+           sample.response = {static_cast<std::int32_t>(mix(arena_.weights(), sample.seed) >> 33U)};
+           sample.logprobs = {-1};
+           sample.versions = {format_as(*version_)};
+           sample.finish = Finish::stop;
+         }
+         answer([done = std::move(done), samples = std::move(samples)]() mutable {
+           done(Samples{std::move(samples)});
+         });
+       });
+}
+
+void Engine::work(std::string_view what, Span span, bool in_lockstep, std::function<void(bool)> then) {
+  after({}, [=, this, then = std::move(then)]() mutable {
+    queue_work([=, this, then = std::move(then)]() mutable {
+      const Luck luck = world_.meet(Site::in, peer(), what, span);
+      after(luck.time, [=, this, then = std::move(then)] {
+        if (luck.kind == Kind::fail || !in_lockstep || group_ == nullptr) {
+          return then(luck.kind != Kind::fail);
+        }
+        group_->all_reduce(*this, 0, world_.setup.job.update.timeout * 9 / 10,
+                           [then](auto sum) { then(sum.has_value()); });
+      });
+    });
+  });
+}
+
+void Engine::answer(Job job) {
+  worker_.after(std::chrono::microseconds(kWire.least_us), std::move(job));
+  end_work();
+}
+
+void Engine::require_awake() const {
+  if (!has_weights_ || !holds(Holding::kv_cache)) {
+    violate("gate", "{} must compute while it is asleep", name_of(peer()));
+  }
+}
+
+}  // namespace baton::simulation

@@ -1,0 +1,188 @@
+#include "tests/simulation/judge.hpp"
+
+#include <algorithm>
+
+#include "tests/simulation/setup.hpp"
+
+namespace baton::simulation {
+namespace {
+
+using namespace protocol;
+
+void uphold(const invariants::Verdict& verdict) {
+  if (verdict) {
+    throw Violation{name_of(verdict->promise), verdict->detail};
+  }
+}
+
+}  // namespace
+
+Judge::Judge(const Shape& shape, const core::Setup& setup, const Disk& disk, std::vector<Weights> lineage,
+             Detail detail, Outcome& outcome)
+    : shape_(shape),
+      setup_(setup),
+      disk_(disk),
+      lineage_(std::move(lineage)),
+      detail_(detail),
+      outcome_(outcome),
+      as_happened_({shape.steps, shape.prompts, static_cast<std::uint64_t>(shape.rows), shape.engine_ranks,
+                    shape.offload != 0}) {}
+
+void Judge::begin_run() {
+  uphold(as_happened_.start(checkpoint()));
+  as_logged_ = as_happened_;
+  memory_.assign(shape_.devices, {});
+  unfired_ = 0;
+  step_ = format_as(checkpoint());
+  if (step_ > 0) {
+    count(Branch::resume);
+  }
+  outline(fmt::format("start at version {}", step_));
+}
+
+void Judge::record(const core::Record& record) {
+  std::visit([this](const auto& alternative) { this->on(alternative); }, record);
+  if (!std::holds_alternative<core::PhaseRecord>(record)) {
+    uphold(as_happened_.check(record));
+  }
+  if (as_logged_) {
+    uphold(as_logged_->check(record));
+  }
+}
+
+void Judge::check_result() const {
+  if (disk_.model != weights_of(Version{shape_.steps})) {
+    violate("result", "the job says that it is done, and has not saved the weights of an unbroken run");
+  }
+  const std::vector<std::uint64_t> rows = as_happened_.committed_rows();
+  for (std::size_t position = 0; position < rows.size(); ++position) {
+    if (rows[position] != row_at(shape_, position)) {
+      violate("result", "row {} was trained at position {}", rows[position], position);
+    }
+  }
+}
+
+void Judge::phase_ended(int device, const PhaseEnded& phase) {
+  uphold(as_happened_.check(core::PhaseRecord{setup_.placement.engine_on(device), device, phase}));
+}
+
+void Judge::worker_fired(const Fault& fault) {
+  // A notice that was late or came twice leaves the core with a wrong count.
+  if (as_logged_) {
+    require_unfired(fault);
+  }
+}
+
+void Judge::trained(Version version, Weights weights) {
+  if (format_as(version) == std::ssize(lineage_)) {
+    lineage_.push_back(weights);
+  } else if (weights != weights_of(version)) {
+    violate("training", "step {} gave other weights than in an unbroken run", version);
+  }
+}
+
+void Judge::generating(int device, Version version, Weights weights) const {
+  if (weights != weights_of(version)) {
+    violate("weights", "engine {} gives tokens of version {} from other weights", device, version);
+  }
+}
+
+void Judge::allocate(int device, core::Holding holding) {
+  if (!memory_[device].leased.contains(holding)) {
+    violate("lease", "device {} takes {} without a lease", device, name_of(holding));
+  }
+  if (!memory_[device].used.insert(holding).second) {
+    violate("lease", "device {} takes {} while an earlier process has it", device, name_of(holding));
+  }
+}
+
+void Judge::on(const core::LeaseRecord& record) {
+  memory_[record.device].leased = record.held;
+  for (const core::Holding holding : memory_[record.device].used) {
+    if (!record.held.contains(holding)) {
+      violate("lease", "device {} gives up the lease of {} while it is in use", record.device,
+              name_of(holding));
+    }
+  }
+}
+
+void Judge::on(const core::RecoveryRecord& record) {
+  outline(fmt::format("{} ({}), version {}", name_of(record.remedy), name_of(record.peer), record.version),
+          record.reason);
+  if (shape_.halt != 0) {
+    violate("policy", "a job that must halt recovers");
+  }
+  const Branch restart = record.peer.role == PeerRole::task ? Branch::task_restart : Branch::engine_restart;
+  count(std::array{Branch::retry, restart, Branch::retire, Branch::roll_back}.at(
+      static_cast<std::size_t>(record.remedy)));
+  step_ = record.remedy == core::Remedy::roll_back ? format_as(record.version) : step_;
+}
+
+void Judge::on(const Fault& fault) {
+  outline(to_text(fault));
+  require_unfired(fault);
+  count(Branch::rehearsed_fault);
+}
+
+void Judge::on(const core::UnfiredFault& record) {
+  outline("unfired " + to_text(record.fault));
+  require_unfired(record.fault);
+  count(Branch::unfired_fault);
+  ++unfired_;
+}
+
+void Judge::on(const core::StepRecord& record) {
+  outline(fmt::format("step {}", record.step));
+  step_ = record.step;
+}
+
+void Judge::on(const core::CheckpointBegun& record) {
+  if (record.version == checkpoint()) {
+    violate("checkpoint", "the folder of the last checkpoint, version {}, is emptied", record.version);
+  }
+}
+
+void Judge::on(const core::Checkpoint& record) {
+  outline(fmt::format("checkpoint {}", record.version));
+  Disk::Folder named;
+  for (const StoredFile& file : record.files) {
+    named[file.name] = weights_of(record.version);
+  }
+  if (std::ssize(record.files) != setup_.placement.trainers ||
+      named != disk_.folders.at(core::checkpoint_folder(setup_.job, record.version))) {
+    violate("checkpoint", "version {} is committed without a whole file of it from each rank",
+            record.version);
+  }
+}
+
+void Judge::on(const core::End& record) {
+  outline(record.failure ? fmt::format("{}, and can resume from version {}",
+                                       record.signal ? "stopped" : "failed", record.checkpoint)
+                         : "done",
+          record.failure.value_or(""));
+  if (record.checkpoint != checkpoint()) {
+    violate("checkpoint", "the job ends with a checkpoint of version {}, and the journal has {}",
+            record.checkpoint, checkpoint());
+  }
+  if (!record.signal && disk_.journal.fired_faults.size() + unfired_ != setup_.job.faults.size()) {
+    violate("faults", "a fault has neither fired nor been reported");
+  }
+}
+
+void Judge::require_unfired(const Fault& fault) const {
+  if (std::ranges::count(disk_.journal.fired_faults, fault) >= std::ranges::count(setup_.job.faults, fault)) {
+    violate("faults", "'{}' comes again after it has fired", to_text(fault));
+  }
+}
+
+void Judge::outline(std::string line, const std::string& reason) {
+  if (shows(Detail::outline)) {
+    show(shows(Detail::everything) && !reason.empty() ? line + ": " + reason : std::move(line));
+  }
+}
+
+Version Judge::checkpoint() const {
+  return disk_.journal.checkpoint ? disk_.journal.checkpoint->version : Version{0};
+}
+
+}  // namespace baton::simulation

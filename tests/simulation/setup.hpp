@@ -1,0 +1,16 @@
+#pragma once
+
+#include "coordinator/core/setup.hpp"
+#include "tests/simulation/script.hpp"
+
+namespace baton::simulation {
+
+/// More than a seed's mishaps can use up.
+inline constexpr int kGenerousRestarts = 99;
+
+core::Setup setup_of(const Script& script);
+
+/// The data's stream, in which each epoch has an order of its own.
+std::uint64_t row_at(const Shape& shape, std::uint64_t position);
+
+}  // namespace baton::simulation

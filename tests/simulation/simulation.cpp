@@ -1,0 +1,129 @@
+#include "tests/simulation/simulation.hpp"
+
+#include "coordinator/job/faults.hpp"
+#include "tests/simulation/coordinator.hpp"
+#include "tests/simulation/setup.hpp"
+#include "tests/simulation/trainer.hpp"
+
+namespace baton::simulation {
+namespace {
+
+using namespace protocol;
+
+bool is_pause(Kind kind) { return kind == Kind::pause || kind == Kind::pause_coordinator; }
+
+bool must_survive(const World& world, const Coordinator& coordinator) {
+  const auto& [mishaps, faults] = world.troubles;
+  if (mishaps.empty() && faults.empty()) {
+    return true;
+  }
+  // By its policy, a job ends if its first start-up is late.
+  const auto is_survivable = [&](Kind kind) {
+    return kind == Kind::crash || (is_pause(kind) && coordinator.has_started_up());
+  };
+  return world.shape.halt == 0 && world.shape.max_restarts >= kGenerousRestarts &&
+         std::ranges::all_of(mishaps, is_survivable) && std::ranges::none_of(faults, job::spoils_an_answer);
+}
+
+/// Whether the job is done. Since a run with no trouble must finish, and troubles run out, it will be.
+bool run_once(const core::Setup& setup, Fate& fate, Judge& judge, Disk& disk) {
+  World world(setup, fate, judge, disk);
+  const Coordinator& coordinator = world.play();
+  const std::optional<core::End>& end = coordinator.end();
+  if (!end || !end->failure) {
+    return end.has_value();
+  }
+  if (must_survive(world, coordinator)) {
+    violate("progress", "a run that should have finished has failed: {}", *end->failure);
+  }
+  if (world.troubles.mishaps == std::vector{Kind::signal} && world.troubles.faults.empty() &&
+      world.shape.saves_checkpoints != 0) {
+    if (!end->signal || end->checkpoint != Version{judge.step()}) {
+      violate("checkpoint", "a signal after step {} leaves a checkpoint of version {}: {}", judge.step(),
+              end->checkpoint, *end->failure);
+    }
+    judge.count(Branch::checkpoint_on_signal);
+  }
+  return false;
+}
+
+/// Returns the weights of each version.
+std::vector<Weights> play(Fate& fate, std::vector<Weights> lineage, Detail detail, Outcome& outcome) {
+  const core::Setup setup = setup_of(fate.script());
+  Disk disk;
+  Judge judge(fate.script().shape, setup, disk, std::move(lineage), detail, outcome);
+  while (!run_once(setup, fate, judge, disk)) {
+  }
+  judge.check_result();
+  return judge.lineage();
+}
+
+/// From a run on one device, so the result must not depend on the placement either.
+const std::vector<Weights>& unbroken_lineage(const Shape& shape) {
+  static std::map<std::array<int, 4>, std::vector<Weights>> known;
+  std::vector<Weights>& lineage = known[{shape.steps, shape.prompts, shape.samples, shape.rows}];
+  if (lineage.empty()) {
+    Fate calm(Script{
+        {.steps = shape.steps, .prompts = shape.prompts, .samples = shape.samples, .rows = shape.rows}});
+    Outcome unused;
+    lineage = play(calm, {kFirstWeights}, Detail::none, unused);
+  }
+  return lineage;
+}
+
+Outcome simulate(Fate fate, Detail detail) {
+  Outcome outcome;
+  try {
+    play(fate, unbroken_lineage(fate.script().shape), detail, outcome);
+  } catch (const Violation& violation) {
+    outcome.violation = violation;
+  } catch (const std::exception& error) {
+    outcome.violation = {"no_exception", error.what()};
+  }
+  outcome.script = fate.script();
+  return outcome;
+}
+
+std::vector<Script> simpler_than(const Script& script) {
+  std::vector<Script> simpler;
+  for (std::ptrdiff_t index = 0; index < std::ssize(script.mishaps); ++index) {
+    auto& mishaps = simpler.emplace_back(script).mishaps;
+    mishaps.erase(mishaps.begin() + index);
+    simpler.emplace_back(script).mishaps[index].after = {};
+    int& nth = simpler.emplace_back(script).mishaps[index].cue.nth;
+    nth = std::max(1, nth - 1);
+  }
+  for (std::ptrdiff_t index = 0; index < std::ssize(script.faults); ++index) {
+    auto& faults = simpler.emplace_back(script).faults;
+    faults.erase(faults.begin() + index);
+  }
+  for (const auto& [name, field] : kShapeFields) {
+    simpler.emplace_back(script).shape.*field = Shape{}.*field;
+  }
+  std::erase_if(simpler, [&](const Script& other) { return other == script || !is_sound(other); });
+  return simpler;
+}
+
+}  // namespace
+
+Outcome simulate(std::uint64_t seed, Detail detail) { return simulate(Fate(seed), detail); }
+
+Outcome simulate(const Script& script, Detail detail) {
+  if (!is_sound(script)) {
+    throw std::invalid_argument(
+        "the script's job cannot be loaded, or lacks the check for one of its faults");
+  }
+  return simulate(Fate(script), detail);
+}
+
+Outcome shrink(Outcome failing) {
+  for (const Script& script : simpler_than(failing.script)) {
+    if (Outcome outcome = simulate(script);
+        outcome.violation && outcome.violation->promise == failing.violation->promise) {
+      return shrink(std::move(outcome));
+    }
+  }
+  return failing;
+}
+
+}  // namespace baton::simulation

@@ -1,0 +1,108 @@
+// BATON_SIMULATIONS sets how many seeds are run, and BATON_FIRST_SEED the first of them.
+
+#include "tests/simulation/simulation.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+#include "tests/scenario/scenario.hpp"
+
+namespace baton::simulation {
+namespace {
+
+using scenario::Lines;
+using scenario::Words;
+
+constexpr std::uint64_t kDefaultSeeds = 10'000;
+/// The rarest branch runs several times in this many.
+constexpr std::uint64_t kSeedsForEveryBranch = 500;
+constexpr int kFailuresShown = 5;
+
+std::uint64_t from_environment(const char* name, std::uint64_t otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoull(value) : otherwise;
+}
+
+std::string describe(const Violation& violation) {
+  return fmt::format("broken promise '{}': {}", violation.promise, violation.detail);
+}
+
+std::string as_scenario(std::uint64_t seed, const Outcome& failing) {
+  const Outcome small = simulate(shrink(failing).script, Detail::outline);
+  std::string text =
+      fmt::format("# Seed {}, {}\n{}", seed, describe(*small.violation), to_text(small.script));
+  for (const std::string& line : small.trace) {
+    text += "  " + line + '\n';
+  }
+  return text;
+}
+
+Script read_script(const std::string& text) {
+  Script script;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line) && line != "> run";) {
+    std::istringstream words(line.substr(2));
+    read_command({std::istream_iterator<std::string>(words), {}}, script);
+  }
+  return script;
+}
+
+TEST(Simulation, NoSeedBreaksAPromise) {
+  const std::uint64_t first = from_environment("BATON_FIRST_SEED", 0);
+  const std::uint64_t seeds = from_environment("BATON_SIMULATIONS", kDefaultSeeds);
+  Tally tally{};
+  int failures = 0;
+  for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
+    const Outcome outcome = simulate(seed);
+    if (outcome.violation) {
+      ADD_FAILURE() << as_scenario(seed, outcome);
+      ASSERT_LT(++failures, kFailuresShown) << "later seeds were not run";
+    }
+    std::ranges::transform(tally, outcome.tally, tally.begin(), std::plus());
+  }
+  for (std::size_t branch = 0; branch < tally.size(); ++branch) {
+    const char* name = protocol::name_of(static_cast<Branch>(branch));
+    fmt::print("{:>22} {}\n", name, tally[branch]);
+    EXPECT_TRUE(tally[branch] > 0 || seeds < kSeedsForEveryBranch) << name << " never ran";
+  }
+}
+
+TEST(Simulation, ASeedReplaysExactlyAndSoDoesItsScript) {
+  std::size_t mishaps = 0;
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    const Outcome outcome = simulate(seed, Detail::everything);
+    const std::string text = to_text(outcome.script);
+    ASSERT_TRUE(simulate(seed, Detail::everything) == outcome) << text;
+    ASSERT_TRUE(simulate(read_script(text), Detail::everything) == outcome) << text;
+    ASSERT_TRUE(simulate(seed).script == outcome.script) << "tracing has changed the run of\n" << text;
+    mishaps += outcome.script.mishaps.size();
+  }
+  EXPECT_GT(mishaps, 100U);
+}
+
+class SimulatedScenario : public testing::TestWithParam<std::string> {};
+
+TEST_P(SimulatedScenario, Runs) {
+  Script script;
+  scenario::check(GetParam(), [&](const Words& words) {
+    if (words.at(0) != "run") {
+      read_command(words, script);
+      return Lines();
+    }
+    const Outcome outcome =
+        simulate(script, scenario::has(words, "verbose") ? Detail::everything : Detail::outline);
+    EXPECT_FALSE(outcome.violation) << describe(*outcome.violation);
+    EXPECT_EQ(outcome.script.mishaps.size(), script.mishaps.size()) << "a mishap's cue never came";
+    return outcome.trace;
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Simulation, SimulatedScenario,
+                         testing::ValuesIn(scenario::scripts_in("tests/simulation/scenarios")),
+                         scenario::test_name);
+
+}  // namespace
+}  // namespace baton::simulation

@@ -1,0 +1,133 @@
+#include <numeric>
+
+#include "tests/simulation/trainer.hpp"
+#include "tests/simulation/worker.hpp"
+
+namespace baton::simulation {
+namespace {
+
+using namespace protocol;
+using core::Holding;
+using worker::Action;
+
+constexpr std::chrono::microseconds kHop{kWire.least_us};
+
+bool is_sabotaged(const worker::Perform& step, FaultAction action) {
+  return step.sabotage && step.sabotage->action == action;
+}
+
+}  // namespace
+
+void Worker::perform(const worker::Perform& step, OnOutcome done) {
+  switch (step.action) {
+    case Action::copy:
+      return copy(step, std::move(done));
+    case Action::restore:
+    case Action::finalize:
+    case Action::check_coverage:
+    case Action::check_digest:
+    case Action::discard_weights:
+    case Action::park_weights:
+    case Action::map_weights:
+      // As on the worker's one background thread, this goes on when it is no longer awaited.
+      return queue_work([this, step, done = std::move(done)]() mutable {
+        const Luck luck = world_.meet(Site::in, peer(), name_of(step.action), kShortWork);
+        after(luck.time, [this, step, luck, done = std::move(done)] {
+          worker::Outcome outcome =
+              luck.kind == Kind::fail ? worker::Outcome{"it failed"} : work_on_arena(step);
+          end_work();
+          done(std::move(outcome));
+        });
+      });
+    default:
+      return run_->engine->perform(step.action, step.version, std::move(done));
+  }
+}
+
+worker::Outcome Worker::work_on_arena(const worker::Perform& step) {
+  if (step.action == Action::map_weights) {
+    hold(Holding::engine_weights);
+    return {};
+  }
+  if (step.action == Action::discard_weights) {
+    arena_.discard();
+  }
+  if (step.action == Action::discard_weights || step.action == Action::park_weights) {
+    release(Holding::engine_weights);
+    return {};
+  }
+  require_arena(step.action);
+  if (step.action == Action::restore) {
+    arena_.restore();
+  } else if (step.action == Action::finalize && !is_sabotaged(step, FaultAction::drop)) {
+    arena_.finalize();
+    if (is_sabotaged(step, FaultAction::corrupt)) {
+      arena_.flip_a_bit();
+    }
+  } else if (step.action == Action::check_coverage && !arena_.is_covered()) {
+    return {"coverage: a bucket is missing"};
+  } else if (step.action == Action::check_digest) {
+    const int rank = world_.setup.placement.engine_rank_on(peer().index);
+    return arena_.weights() == arena_.sent() ? worker::Outcome{.digest = mix(arena_.sent(), rank)}
+                                             : worker::Outcome{"digest: the bytes differ"};
+  }
+  return {};
+}
+
+void Worker::copy(const worker::Perform& step, OnOutcome done) {
+  require_arena(step.action);
+  arena_.begin_copy();
+  std::vector<int> ranks{world_.setup.placement.source_of(peer().index)};
+  if (world_.shape.sharded != 0) {
+    ranks.resize(world_.setup.placement.trainers);
+    std::iota(ranks.begin(), ranks.end(), 0);
+  }
+  const Luck luck = world_.meet(Site::in, peer(), "copy", kShortWork);
+  const auto write = [this, step, luck, copy = copies_, done = std::move(done)](std::optional<Weights> sent) {
+    if (copy != copies_) {
+      return;
+    }
+    if (!sent || luck.kind == Kind::fail) {
+      return done({sent ? "the transport failed" : "the trainer does not offer that version"});
+    }
+    if (!is_sabotaged(step, FaultAction::drop)) {
+      arena_.end_copy(*sent);
+    }
+    if (is_sabotaged(step, FaultAction::corrupt) || luck.kind == Kind::garble) {
+      arena_.flip_a_bit();
+    }
+    done({});
+  };
+  after(luck.time + from_seconds(step.sabotage ? step.sabotage->seconds : 0),
+        [this, ranks, version = step.version, write] { fetch(ranks, version, std::nullopt, write); });
+}
+
+// A request goes through the rank's own worker both ways, and is never answered if either is dead.
+void Worker::fetch(std::vector<int> ranks, Version version, std::optional<Weights> so_far,
+                   std::function<void(std::optional<Weights>)> done) {
+  const int device = world_.setup.placement.device_of(ranks.back());
+  ranks.pop_back();
+  auto* relay = static_cast<Worker*>(world_.newest({PeerRole::worker, device}));
+  Trainer* trainer = relay->trainer_;
+  const auto take = [this, ranks, version, so_far, done = std::move(done)](std::optional<Weights> offer) {
+    if (offer && so_far && offer != so_far) {
+      offer = mix(*offer, *so_far);
+    }
+    !offer || ranks.empty() ? done(offer) : fetch(ranks, version, offer, done);
+  };
+  const auto serve = [=, this] {
+    relay->after(kHop, [=, this, offer = trainer->offer(version)] { after(kHop, [=] { take(offer); }); });
+    trainer->end_work();
+  };
+  if (trainer != nullptr) {
+    relay->after(kHop, [=] { trainer->after(kHop, [=] { trainer->queue_work(serve); }); });
+  }
+}
+
+void Worker::require_arena(Action action) const {
+  if (!holds(Holding::engine_weights)) {
+    violate("lease", "{} is asked to {} while its weights are asleep", name_of(peer()), name_of(action));
+  }
+}
+
+}  // namespace baton::simulation
