@@ -51,8 +51,11 @@ void add_snapshot(json::object& report, const fs::path& run_dir, bool running) {
 }
 
 void add_ending(json::object& report, const fs::path& run_dir, const std::optional<core::End>& end,
-                int format) {
-  if (!end && format == 1) {
+                std::optional<int> format) {
+  if (!format) {
+    report["state"] = "unfinished";
+    report["message"] = "its inputs are being checked on another host, or it was killed before it began";
+  } else if (!end && format == 1) {
     report["state"] = "unfinished";
     report["message"] = "format 1 does not tell a running job from a killed one";
   } else if (!end) {
@@ -95,7 +98,7 @@ json::object gather(const fs::path& run_dir) {
     return report;
   }
   if (!running || log.end) {
-    add_ending(report, run_dir, log.end, format.value_or(kRunFormat));
+    add_ending(report, run_dir, log.end, format);
   }
   add_snapshot(report, run_dir, running && !log.end);
   return report;

@@ -1,5 +1,3 @@
-find_package(SQLite3 REQUIRED)
-
 baton_library(run
   checkpoints.cpp database.cpp earlier_run.cpp files.cpp journal.cpp lock.cpp log.cpp log_summary.cpp models.cpp
   rows.cpp run_folder.cpp same_job.cpp status_file.cpp)

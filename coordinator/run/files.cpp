@@ -10,7 +10,8 @@ namespace baton::coordinator {
 namespace fs = std::filesystem;
 
 File::File(fs::path path, int flags)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+    : path_(std::move(path)),
+      descriptor_(TEMP_FAILURE_RETRY(::open(path_.c_str(), flags | O_CLOEXEC, 0666))) {
   if (descriptor_ < 0) {
     fail("open");
   }
@@ -71,11 +72,20 @@ void File::fail(std::string_view verb) const {
 }
 
 std::optional<std::string> read_text(const fs::path& file) {
-  if (!fs::exists(file)) {
-    return std::nullopt;
+  for (int retries = 3;; --retries) {
+    try {
+      const File opened(file, O_RDONLY);
+      return opened.read(0, opened.size());
+    } catch (const std::system_error& error) {
+      if (error.code() == std::errc::no_such_file_or_directory) {
+        return std::nullopt;
+      }
+      // Over NFS, an open file goes stale when another host replaces it.
+      if (error.code().value() != ESTALE || retries == 0) {
+        throw;
+      }
+    }
   }
-  const File opened(file, O_RDONLY);
-  return opened.read(0, opened.size());
 }
 
 void sync_path(const fs::path& path) { File(path, O_RDONLY).sync(); }

@@ -167,15 +167,18 @@ void RunFolder::commit(const core::Checkpoint& checkpoint) {
   Journal next = journal_;
   next.history.checkpoint = checkpoint;
   next.checkpoint_row_at = events_->size();
+  commit_in_doubt_ = true;
   save(std::move(next));
+  commit_in_doubt_ = false;
   log(checkpoint);
   remove_checkpoints_except(loaded_.job, checkpoint);
 }
 
 void RunFolder::end(const core::End& end) {
-  // A commit that reported an error may yet have happened, so the disk says which checkpoint to keep.
-  // Removing a half-written one also makes room for the row.
-  remove_checkpoints_except(loaded_.job, read_journal(loaded_.job.run_dir).history.checkpoint);
+  if (!commit_in_doubt_) {
+    // On a full disk, this also makes room for the row.
+    remove_checkpoints_except(loaded_.job, journal_.history.checkpoint);
+  }
   if (end.failure) {
     log(end);
     return;

@@ -56,6 +56,8 @@ class RunFolder {
   std::optional<EarlierRun> earlier_;
   std::vector<job::Change> changes_;
   Journal journal_;
+  /// A commit that reported an error may yet have happened. The next run finds out which checkpoint to keep.
+  bool commit_in_doubt_ = false;
   std::optional<Log> events_;
   std::optional<Log> metrics_;
   std::optional<StatusFile> status_;

@@ -98,6 +98,16 @@ TEST_F(Damage, ASaveThatLeftLessThanItReportedIsNotCommitted) {
   EXPECT_THAT(run().text, HasSubstr("resuming from the checkpoint of step 2"));
 }
 
+TEST_F(Damage, AJournalThatIsDamagedUnderARunningJobEndsItAndCostsNoCheckpoint) {
+  const Outcome outcome = run_script({}, [&](RunFolder& folder, Recorder& recorder) {
+    write(folder_ / "journal.sqlite", std::string(4096, 'x'));
+    steps_of(load().job)(folder, recorder);
+  });
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(events("end").back(), HasSubstr("journal.sqlite is damaged"));
+  EXPECT_THAT(checkpoints(), ElementsAre("step-2", "step-4"));
+}
+
 // A limit on the size of files stands in for a full disk. As it grows, it stops one write after another.
 TEST_F(Damage, AWriteThatFindsNoRoomNamesItsFileAndTheJobResumes) {
   const job::LoadedJob loaded = load();

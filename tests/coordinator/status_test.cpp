@@ -6,6 +6,7 @@
 #include <boost/json/parse.hpp>
 #include <csignal>
 
+#include "coordinator/commands.hpp"
 #include "tests/coordinator/scripted_runs.hpp"
 
 namespace baton::coordinator {
@@ -126,6 +127,9 @@ TEST_F(Status, ASecondRunIsRefusedUntilTheFirstIsKilled) {
   start_a_job();
   EXPECT_THAT(run(),
               testing::FieldsAre(2, HasSubstr("run_dir: another job is running in " + folder_.string())));
+  // No Python is installed beside this test, so the command refuses before it looks for one.
+  EXPECT_THAT([&] { coordinator::run(load()); },
+              testing::ThrowsMessage<job::BadInput>(HasSubstr("another job is running")));
   EXPECT_EQ(events("start").size(), 1);
   kill_the_job();
   EXPECT_EQ(run().status, 0);
@@ -179,6 +183,8 @@ TEST_F(Status, ABadFolderIsBadInput) {
   EXPECT_THAT(status, is_refused("is not a folder"));
   fs::create_directory(folder_);
   EXPECT_THAT(status, is_refused("has no run.json"));
+  write(folder_ / "lock", "");
+  EXPECT_THAT(text(), StartsWith("unfinished"));
   write(folder_ / "run.json", R"({"format": 3})");
   EXPECT_THAT(status, is_refused("Use a newer baton"));
 }
