@@ -1,3 +1,4 @@
+add_subdirectory(faults)
 add_subdirectory(invariants)
 add_subdirectory(coordinator)
 add_subdirectory(job)
