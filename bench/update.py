@@ -50,14 +50,16 @@ def measure(case: str, device: str, overrides: list[str]) -> dict[str, object]:
             "run_dir": str(folder / "run"),
             "model.path": str(model),
             "rollout": {"prompts": 1, "samples_per_prompt": 1, "max_new_tokens": 1},
-            "schedule.steps": ROUNDS + 1,
+            # The trainer has left before the first checkpoint is due.
+            "schedule": {"steps": ROUNDS + 1, "checkpoint_every": ROUNDS + 1},
             # Baton would count on an optimizer, which this trainer does not have, and offload for it.
             "cluster": {"device": device, "memory": "1024GiB"},
             "trainer": {
                 "command": ["python", str(ROOT / "bench/update_trainer.py"), str(folder / "row.json")]
             },
             "engine": {},
-            "update": CASES[case],
+            # A retry would be timed as one slow update.
+            "update": CASES[case] | {"on_failure": "halt"},
         }
         command = [str(PROGRAMS / "baton"), "run", str(ROOT / "configs/quickstart.yaml")]
         command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]

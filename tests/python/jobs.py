@@ -14,6 +14,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("BATON_PROGRAMS", Path(sys.executable).parent))
 QUICKSTART = ROOT / "configs/quickstart.yaml"
+HALT = "update.on_failure=halt"
 
 
 class Job:
@@ -31,22 +32,20 @@ class Job:
         )
 
     def finish(self, status=0):
-        """Waits for the job, and checks its exit status and that it left no process behind."""
+        """Waits, and checks the exit status, that no process is left, and that no retry hid a fault."""
         try:
             self.stdout, self.stderr = self.process.communicate(timeout=540)
         finally:
             self.process.kill()
         assert self.process.returncode == status, self.stderr
         assert self.processes() == []
+        if status == 0 and self.run_dir.exists():
+            assert self.events("recovery") == []
         return self
 
     def processes(self):
         everyone = psutil.process_iter(["environ"])
         return [p for p in everyone if (p.info["environ"] or {}).get("BATON_TEST_MARK") == self._mark]
-
-    def process_running(self, word):
-        (found,) = [p for p in self.processes() if any(part.endswith(word) for part in p.cmdline())]
-        return found
 
     def await_step(self):
         def stepped():

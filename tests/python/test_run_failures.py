@@ -1,9 +1,9 @@
-"""Whole jobs that must fail, say why, and leave nothing running."""
+"""Whole jobs that must fail, say why, and leave nothing running. Recovery is in tests/faults."""
 
 import signal
 
 import pytest
-from jobs import ROOT, Job, await_condition, own_trainer
+from jobs import HALT, ROOT, Job, await_condition, own_trainer
 
 full = pytest.mark.full
 # Restore runs only under compressed-tensors, so its failure is among the quantized jobs.
@@ -15,9 +15,7 @@ PHASES = ["finalize", "sleep"] + [
 
 @pytest.mark.parametrize("phase", PHASES)
 def test_a_failed_phase_halts_the_job_with_no_token_afterwards(tmp_path, phase):
-    job = Job(
-        tmp_path, f"faults=[{{at: {phase}, version: 2, action: fail}}]", "update.on_failure=halt"
-    ).finish(1)
+    job = Job(tmp_path, f"faults=[{{at: {phase}, version: 2, action: fail}}]", HALT).finish(1)
     assert f"worker 0 failed in phase {phase} of version 2" in job.stderr.splitlines()[-1]
     assert [(fault["at"], fault["action"]) for fault in job.events("fault")] == [(phase, "fail")]
     assert job.phases(2)[-1] == f"{phase}:failed"
@@ -30,7 +28,7 @@ def test_a_failed_phase_halts_the_job_with_no_token_afterwards(tmp_path, phase):
 @pytest.mark.parametrize(("check", "other"), [("digest", "probe"), ("probe", "digest")])
 def test_each_check_alone_catches_a_missed_finalize_at_version_zero(tmp_path, check, other, layout):
     missed = "faults=[{at: finalize, version: 0, action: drop}]"
-    job = Job(tmp_path, missed, f"update.{other}=false", f"engine.moe_layout={layout}").finish(1)
+    job = Job(tmp_path, missed, HALT, f"update.{other}=false", f"engine.moe_layout={layout}").finish(1)
     assert f"failed in phase verify of version 0: {check}:" in job.stderr.splitlines()[-1]
     assert job.phases(0)[-1] == "verify:failed"
     assert job.events("step") == []
@@ -49,14 +47,14 @@ def test_publish_raises_with_the_worker_and_phase_and_catching_it_does_not_save_
         """,
     )
     hang = "faults=[{at: finalize, worker: 1, version: 0, action: hang}]"
-    job = Job(tmp_path, trainer, hang, "cluster.devices=2", "update.timeout=9s").finish(1)
+    job = Job(tmp_path, trainer, hang, HALT, "cluster.devices=2", "update.timeout=9s").finish(1)
     for rank in 0, 1:
         assert f"rank {rank} caught: worker 1 failed in phase finalize of version 0: waited 9s" in job.stdout
 
 
 def test_a_state_dict_kept_across_an_offload_is_never_published_as_new(tmp_path):
     loop = "job.attach(model)\nkept = model.state_dict()\njob.publish(kept)\nfor _ in job: job.publish(kept)"
-    job = Job(tmp_path, own_trainer(tmp_path, loop)).finish(1)
+    job = Job(tmp_path, own_trainer(tmp_path, loop), HALT).finish(1)
     assert "model.embed_tokens.weight is an old view" in job.stderr
     assert job.events("step") == []
 
@@ -74,7 +72,7 @@ def test_a_model_that_computes_more_than_it_publishes_fails_the_probe(tmp_path, 
             job.publish()
         """,
     )
-    job = Job(tmp_path, "trainer={}", trainer, file=ROOT / "configs" / file).finish(1)
+    job = Job(tmp_path, "trainer={}", trainer, HALT, file=ROOT / "configs" / file).finish(1)
     assert "does not compute what its state_dict" in job.stderr
     assert "failed in phase verify of version 2: probe:" in job.stderr.splitlines()[-1]
 
@@ -102,33 +100,8 @@ def test_replicas_that_differ_never_serve(tmp_path):
     ],
 )
 def test_a_loop_that_skips_its_work_is_no_success(tmp_path, loop, complaint):
-    job = Job(tmp_path, own_trainer(tmp_path, f"job.attach(model)\njob.publish()\n{loop}")).finish(1)
+    job = Job(tmp_path, own_trainer(tmp_path, f"job.attach(model)\njob.publish()\n{loop}"), HALT).finish(1)
     assert complaint in job.stderr
-
-
-@pytest.mark.parametrize(
-    ("victim", "name"),
-    [
-        ("baton._engine", "engine 0"),
-        pytest.param("baton._grpo", "trainer 0", marks=full),
-        pytest.param("baton._task", "the task process", marks=full),
-        pytest.param("baton-worker", "worker 0", marks=full),
-    ],
-)
-def test_a_killed_process_is_named(tmp_path, victim, name):
-    job = Job(tmp_path)
-    job.await_step()
-    job.process_running(victim).kill()
-    assert f"{name} was killed by signal 9" in job.finish(1).stderr.splitlines()[-1]
-
-
-def test_a_frozen_worker_is_named_with_its_phase(tmp_path):
-    job = Job(tmp_path, "update.timeout=8s", "rollout.timeout=10s", "trainer.timeout=60s")
-    job.await_step()
-    job.process_running("baton-worker").suspend()
-    error = job.finish(1).stderr.splitlines()[-1]
-    assert "waited 10s" in error
-    assert "for worker 0 in phase" in error
 
 
 def test_a_reward_that_fails_names_itself(tmp_path):
@@ -137,21 +110,12 @@ def test_a_reward_that_fails_names_itself(tmp_path):
     assert "ZeroDivisionError" in job.stderr.splitlines()[-1]
 
 
-def test_ctrl_c_ends_a_job_that_a_hangup_under_nohup_and_a_second_launch_do_not(tmp_path):
+def test_ctrl_c_ends_a_job_that_a_hangup_under_nohup_does_not(tmp_path):
     job = Job(tmp_path, "schedule.steps=100000", wrapper=["nohup"])
     job.await_step()
     job.process.send_signal(signal.SIGHUP)
     steps = len(job.metric("step"))
     await_condition(lambda: len(job.metric("step")) > steps + 2, patience=60)
-    assert "run_dir" in Job(tmp_path).finish(2).stderr
     job.process.send_signal(signal.SIGINT)
     assert "stopped by SIGINT" in job.finish(1).stderr
     assert job.events("end")[0]["status"] == "failed"
-
-
-def test_nothing_outlives_a_killed_coordinator(tmp_path):
-    job = Job(tmp_path)
-    job.await_step()
-    job.process.kill()
-    await_condition(lambda: not job.processes(), patience=30)
-    job.finish(-signal.SIGKILL)

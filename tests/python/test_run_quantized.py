@@ -4,7 +4,7 @@ from statistics import mean
 
 import pytest
 import torch
-from jobs import ROOT, Job
+from jobs import HALT, ROOT, Job
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
@@ -84,12 +84,12 @@ def test_a_job_takes_its_master_weights_from_the_train_path(tmp_path, int4_run):
 @pytest.mark.parametrize(("check", "other"), [("digest", "probe"), ("probe", "digest")])
 def test_each_check_alone_catches_packed_weights_that_missed_finalize(tmp_path, check, other):
     missed = "faults=[{at: finalize, version: 0, action: drop}]"
-    job = Job(tmp_path, missed, f"update.{other}=false", file=INT4).finish(1)
+    job = Job(tmp_path, missed, HALT, f"update.{other}=false", file=INT4).finish(1)
     assert f"failed in phase verify of version 0: {check}:" in job.stderr.splitlines()[-1]
 
 
 @full
 def test_a_failed_restore_halts_the_job_before_the_copy(tmp_path):
-    job = Job(tmp_path, "faults=[{at: restore, version: 1, action: fail}]", file=INT4).finish(1)
+    job = Job(tmp_path, "faults=[{at: restore, version: 1, action: fail}]", HALT, file=INT4).finish(1)
     assert job.phases(1)[-1] == "restore:failed"
     assert job.events("step") == []
