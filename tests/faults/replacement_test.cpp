@@ -22,11 +22,12 @@ void advance_to(Job& job, int step) {
   job.await_held();
 }
 
-void await_replacement(Job& job) {
+/// Until `baton status` shows engine 1 started, with no version and a shut gate.
+void await_replacement(Job& job, int restarts) {
+  const auto ready = testing::ContainsRegex(fmt::format(" 1 +1 +- +idle +- +shut +{}", restarts));
   job.await("the replacement to be ready", [&] {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    const Outcome status = job.status();
-    return status.status == 0 && status.output.find("start") == std::string::npos;
+    return testing::Value(job.status().output, ready);
   });
 }
 
@@ -67,7 +68,7 @@ TEST(Replacement, OneEngineGeneratesWhileTheOtherIsReplacedAndTheReplacementPass
   ::kill(replacement, SIGSTOP);
   advance_to(job, 6);
   ::kill(replacement, SIGCONT);
-  await_replacement(job);
+  await_replacement(job, 1);
   job.release();
   ASSERT_EQ(job.finish().status, 0);
 
@@ -88,7 +89,7 @@ TEST(FullReplacement, AWorkerKilledOnceIsReplacedAndOneKilledEachTimeIsRetired) 
   job.await_held();
   for (int kill = 0; kill < kRestarts; ++kill) {
     EXPECT_EQ(kill_and_await_recovery(job, job.process(kWorker1), "worker").text("action"), "restart");
-    await_replacement(job);
+    await_replacement(job, kill + 1);
     advance_to(job, step += 2);
     EXPECT_THAT(engines_of_step(job, step + 1), testing::ElementsAre(0, 1));
   }

@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <random>
+#include <ranges>
 #include <thread>
 
 #include "tests/faults/judge.hpp"
@@ -57,15 +58,11 @@ std::vector<Moment> draw_moments(int count, std::uint32_t seed) {
   return moments;
 }
 
-bool saves_after(const Job& job, std::int64_t version) {
-  std::error_code changing;
-  for (fs::directory_iterator it(job.run_dir() / "checkpoints", changing), end; !changing && it != end;
-       it.increment(changing)) {
-    if (std::atoi(it->path().filename().c_str()) > version) {
-      return true;
-    }
-  }
-  return false;
+/// Whether the save of this step, or of a later one, has begun.
+bool has_begun_saving(const Job& job, std::int64_t step) {
+  return std::ranges::any_of(std::views::iota(step, std::int64_t{kSteps}), [&](std::int64_t saved) {
+    return fs::exists(job.run_dir() / fmt::format("checkpoints/step-{}", saved));
+  });
 }
 
 /// Returns at the moment, or soon after it.
@@ -90,7 +87,7 @@ void await_moment(Job& job, const Moment& moment, const Pace& pace) {
       step = job.await_event("step").number("step");
     }
     if (moment.period == Period::checkpoint) {
-      job.await("a save to begin", [&] { return saves_after(job, step - 1); });
+      job.await("a save to begin", [&] { return has_begun_saving(job, step); });
     }
     pass(moment.period == Period::step ? pace.step : pace.step / 4);
   }
