@@ -52,7 +52,7 @@ void ScriptedRuns::play(const job::LoadedJob& loaded, const Script& script) cons
 
 ScriptedRuns::Script ScriptedRuns::steps_of(const job::Job& job, int fails_after) {
   return [job, fails_after](RunFolder& folder, Recorder& recorder) {
-    const core::History history = folder.history();
+    const core::History& history = folder.history();
     for (std::size_t fault = history.fired_faults.size(); fault < job.faults.size(); ++fault) {
       recorder(job.faults[fault]);
     }
