@@ -25,9 +25,9 @@ Supervisor::Supervisor(process::Loop& loop, process::Children& children, Peers& 
 
 template <class Continuation>
 auto Supervisor::while_running(Continuation continuation) {
-  return [run = std::weak_ptr(run_), continuation = std::move(continuation)](auto result) {
+  return [run = std::weak_ptr(run_), continuation = std::move(continuation)](auto&& result) {
     if (!run.expired()) {
-      continuation(std::move(result));
+      continuation(std::forward<decltype(result)>(result));
     }
   };
 }

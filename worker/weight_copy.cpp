@@ -24,9 +24,9 @@ WeightCopy::WeightCopy(process::Background& background, Sources& sources, Intake
 
 template <class Continuation>
 auto WeightCopy::while_current(Continuation continuation) {
-  return [attempt = std::weak_ptr(attempt_), continuation = std::move(continuation)](auto result) {
+  return [attempt = std::weak_ptr(attempt_), continuation = std::move(continuation)](auto&& result) {
     if (!attempt.expired()) {
-      continuation(std::move(result));
+      continuation(std::forward<decltype(result)>(result));
     }
   };
 }
