@@ -22,18 +22,25 @@ path = pytest.fixture(save_small_model, scope="module", name="path")
 
 
 class Allocations(TorchDispatchMode):
-    """Counts the bytes of the tensors that are made under it and still alive."""
+    """Counts the live bytes of the tensors used under it, but not the mapped file of parked ones."""
 
-    alive = peak = 0
+    def __init__(self):
+        super().__init__()
+        self.alive = self.peak = 0
+        self._seen = weakref.WeakSet()
 
     def __torch_dispatch__(self, operation, _, arguments=(), options=None):
         result = operation(*arguments, **(options or {}))
-        given = [each for each in tree_leaves((arguments, options)) if isinstance(each, torch.Tensor)]
-        made = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor) and not each.is_meta]
-        for storage in {each.untyped_storage() for each in made} - {each.untyped_storage() for each in given}:
+        for each in tree_leaves(result):
+            if isinstance(each, torch.Tensor) and not each.is_meta:
+                self._see(each.untyped_storage())
+        return result
+
+    def _see(self, storage):
+        if storage.resizable() and storage not in self._seen:
+            self._seen.add(storage)
             self._count(storage.nbytes())
             weakref.finalize(storage, self._count, -storage.nbytes())
-        return result
 
     def _count(self, size):
         self.alive += size
