@@ -17,7 +17,7 @@ class Engine {
   /// else at the one in the settings.
   virtual void start(const std::optional<std::string>& rendezvous, OnOutcome done) = 0;
   /// Frees what the worker held for a process that has ended, once all work on that memory has.
-  virtual void release(std::function<void()> done) = 0;
+  virtual void release(OnOutcome done) = 0;
   virtual void perform(const Perform& step, OnOutcome done) = 0;
   virtual void abandon(const std::string& reason) = 0;
   /// Who a copy in progress is waiting for.

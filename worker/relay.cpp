@@ -8,6 +8,10 @@ namespace {
 using namespace protocol;
 using Failure = process::Background::Failure;
 
+/// A receiver is ready before it asks. One that has died must not hold a slot until the others' time is up
+/// too.
+constexpr int kSendsPerTimeout = 4;
+
 auto answer_with(Message success, OnReply answer) {
   return [success = std::move(success), answer = std::move(answer)](const Failure& failure) {
     answer(failure ? Error{ErrorCode::failed, *failure} : success);
@@ -101,8 +105,9 @@ void Relay::start(Order order, std::uint64_t slot) {
     free_slots_.push_back(slot);
     start_orders();
   };
-  const auto send = [from = staging_.region->data() + slot, extent](Transport& transport,
-                                                                    const Patience& patience) {
+  const auto send = [from = staging_.region->data() + slot, extent, limit = timeout_ / kSendsPerTimeout](
+                        Transport& transport, Patience patience) {
+    patience.deadline = std::min(patience.deadline, Clock::now() + limit);
     transport.send(from, extent.offset, extent.bytes, patience);
   };
   OnReply on_filled = [feed = order.feed, opening = order.opening, send, finish](Message reply) {

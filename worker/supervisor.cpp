@@ -85,9 +85,14 @@ void Supervisor::stop(RequestId id) {
   }
   peers_.dismiss(PeerRole::engine);
   children_.dismiss(run->process, [this] {
-    engine_->release([this] {
+    // Where that fails, as on a GPU whose context is broken, only a new worker will do.
+    engine_->release([this](const Outcome& outcome) {
       for (const RequestId stop : std::exchange(stops_, {})) {
-        reply(stop, Ok{});
+        reply(stop, outcome.failure
+                        ? Message(Error{ErrorCode::failed,
+                                        fmt::format("worker {} cannot free its engine's memory: {}",
+                                                    settings_.worker, *outcome.failure)})
+                        : Ok{});
       }
     });
   });

@@ -76,14 +76,14 @@ void TorchEngine::start(const std::optional<std::string>& rendezvous, OnOutcome 
   command(std::move(load), std::move(done));
 }
 
-void TorchEngine::release(std::function<void()> done) {
+void TorchEngine::release(OnOutcome done) {
   scales_.withdraw();
   scales_.give_up("its engine was stopped");
   // A wake that is still under way offers the arena first, so it is withdrawn only afterwards.
   background_.run([this] { arena_.discard(); },
-                  [this, done = std::move(done)](const auto& /*failure*/) {
+                  [this, done = std::move(done)](process::Background::Failure failure) {
                     memory_.withdraw("arena");
-                    done();
+                    done({std::move(failure)});
                   });
 }
 

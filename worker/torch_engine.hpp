@@ -19,7 +19,7 @@ class TorchEngine final : public Engine {
   ScaleShare& scales() { return scales_; }
 
   void start(const std::optional<std::string>& rendezvous, OnOutcome done) override;
-  void release(std::function<void()> done) override;
+  void release(OnOutcome done) override;
   void perform(const Perform& step, OnOutcome done) override;
   void abandon(const std::string& reason) override;
   std::optional<std::string> awaited() const override { return copy_.awaited(); }

@@ -49,7 +49,10 @@ void Core::on_task_reply(Message reply) {
 
 void Core::on_trainer_reply(int rank, const Message& reply) {
   const Peer peer{PeerRole::trainer, rank};
-  if (!std::holds_alternative<Ok>(reply)) {
+  if (const auto* error = std::get_if<Error>(&reply);
+      error != nullptr && error->code == ErrorCode::refused && stage_ == Stage::republish) {
+    do_without_republish(rank, error->message);
+  } else if (!std::holds_alternative<Ok>(reply)) {
     lose(peer, blame(peer, failure_in(reply)));
   } else if (stage_ == Stage::sleep_optimizer) {
     give_up(device_of(peer), {Holding::optimizer});

@@ -6,6 +6,13 @@ namespace baton::core {
 
 using namespace protocol;
 
+namespace {
+
+/// A rank that has raised can hang on its way out, while its peers are still in a collective.
+constexpr Limit kExitLimit{std::chrono::seconds(30), "a fixed limit"};
+
+}  // namespace
+
 Core::Core(Setup setup, const History& history, RequestId last_request)
     : setup_(std::move(setup)),
       last_request_(last_request),
@@ -103,11 +110,7 @@ void Core::on_trainer_request(int rank, RequestId id, Message request) {
 
 void Core::on_notice(Peer peer, const Message& notice) {
   if (const auto* last = std::get_if<GivingUp>(&notice); last != nullptr && peer.role == PeerRole::trainer) {
-    trainers_.hear_last_words(peer.index, last->message);
-    if (last->bad_input && stage_ != Stage::halt) {
-      ending_.bad_input = true;
-      fail(blame(peer, last->message));
-    }
+    on_giving_up(peer.index, *last);
   }
   if (peer.role != PeerRole::worker) {
     return;
@@ -135,6 +138,21 @@ void Core::on_notice(Peer peer, const Message& notice) {
   }
 }
 
+void Core::on_giving_up(int rank, const GivingUp& notice) {
+  const Peer peer{PeerRole::trainer, rank};
+  if (stage_ == Stage::halt) {
+    return;
+  }
+  if (notice.bad_input) {
+    ending_.bad_input = true;
+    fail(blame(peer, notice.message));
+    return;
+  }
+  trainers_.hear_last_words(rank, notice.message);
+  const Wait* wait = waits_.find(peer);
+  waits_.begin(peer, {wait != nullptr ? wait->purpose : purpose(), kExitLimit}, now_);
+}
+
 void Core::on(const Exited& exited) {
   const Peer peer = exited.peer;
   const bool trainer = peer.role == PeerRole::trainer;
@@ -148,9 +166,8 @@ void Core::on(const Exited& exited) {
                                          trainer ? trainers_.last_words(peer.index) : "");
   if (!trainer || exited.killed || !setup_.job.recovery) {
     lose(peer, reason, exited.killed);
-  } else if (trainers_.duty(peer.index) == Duty::exit ||
-             std::exchange(last_trainer_error_, reason) == reason) {
-    // A script that has left the job, or has met the same error twice, would only do so again.
+  } else if (std::exchange(last_trainer_error_, reason) == reason) {
+    // A script that has met the same error twice would only do so again.
     fail(reason);
   } else {
     lose(peer, reason);
@@ -164,7 +181,7 @@ void Core::on(const Exited& exited) {
 
 void Core::on(const Interrupted& interrupted) {
   const std::string reason = fmt::format("stopped by {} {}", interrupted.signal, purpose());
-  if (ending_.failure) {
+  if (ending_.signal || stage_ == Stage::halt) {
     fail(reason);
     waits_ = {};
     return;
@@ -184,19 +201,27 @@ void Core::on(Tick /*tick*/) {
   }
   for (Waits* waits : {&waits_, &background_}) {
     while (const auto late = waits->first_overdue(now_)) {
-      const std::string reason = waits->describe_overdue(now_);
-      const bool asked = waits->find(*late)->request.has_value();
-      waits->end(*late);
-      // A worker keeps the deadlines of its other commands itself, so there its silence is its own.
-      const bool engine_is_silent =
-          late->role == PeerRole::worker && asked &&
-          (waits == &background_ || (stage_ == Stage::generate && engine_on(late->index).is_up()));
-      if (dismissed_.contains(*late)) {
-        fail(reason);
-      } else {
-        lose(engine_is_silent ? Peer{PeerRole::engine, late->index} : *late, reason);
-      }
+      on_overdue(*waits, *late);
     }
+  }
+}
+
+void Core::on_overdue(Waits& waits, Peer peer) {
+  if (peer.role == PeerRole::trainer && !trainers_.last_words(peer.index).empty() && stage_ != Stage::halt) {
+    on(Exited{peer, false, "gave up and did not exit"});
+    // Whatever followed has ended all waits for trainers.
+    return;
+  }
+  const std::string reason = waits.describe_overdue(now_);
+  // A worker keeps the deadlines of its other commands itself, so there its silence is its own.
+  const bool engine_is_silent =
+      peer.role == PeerRole::worker && waits.find(peer)->request &&
+      (&waits == &background_ || (stage_ == Stage::generate && engine_on(peer.index).is_up()));
+  waits.end(peer);
+  if (dismissed_.contains(peer)) {
+    fail(reason);
+  } else {
+    lose(engine_is_silent ? Peer{PeerRole::engine, peer.index} : peer, reason);
   }
 }
 

@@ -43,6 +43,8 @@ class Core {
   void on(const Gone& gone);
   void on(const Interrupted& interrupted);
   void on(Tick tick);
+  void on_overdue(Waits& waits, Peer peer);
+  void on_giving_up(int rank, const protocol::GivingUp& notice);
   void on_notice(Peer peer, const Message& notice);
   void on_trainer_request(int rank, protocol::RequestId id, Message request);
   void on_hello(Peer peer, protocol::RequestId id);
@@ -74,8 +76,11 @@ class Core {
   void suspect(int engine, const std::string& reason);
   void review();
   void judge();
+  void do_without_republish(int rank, const std::string& why);
+  bool spend_restart(int index, const std::string& reason);
   void replace_engine(int index, const std::string& reason, bool with_workers);
   void replace_task(const std::string& reason);
+  void replace_trainer(Peer lost, const std::string& reason);
   void roll_back(Peer lost, const std::string& reason);
 
   // launches.cpp: starting and ending processes.
@@ -158,6 +163,8 @@ class Core {
   std::optional<Checkpoint> next_checkpoint_;
   /// The ranks that have yet to answer.
   int savers_ = 0;
+  /// Why the last step has none.
+  std::optional<std::string> lost_last_checkpoint_;
   bool warned_of_no_checkpoints_ = false;
 
   Faults faults_;

@@ -53,8 +53,20 @@ void Core::on_checkpoint_reply(int rank, const Message& reply) {
   if (saved == nullptr) {
     const std::string reason = fmt::format("trainer {} failed in phase checkpoint of version {}: {}", rank,
                                            next_checkpoint_->version, failure_in(reply));
-    // A restart would not empty a full disk.
-    std::holds_alternative<Error>(reply) ? fail(reason) : lose({PeerRole::trainer, rank}, reason);
+    if (!std::holds_alternative<Error>(reply)) {
+      lose({PeerRole::trainer, rank}, reason);
+    } else if (step() <= setup_.job.schedule.steps || ending_.failure) {
+      // A restart would not empty a full disk.
+      fail(reason);
+    } else {
+      // The model needs far less room, and is what the job was for.
+      lost_last_checkpoint_ = reason;
+      next_checkpoint_.reset();
+      savers_ = 0;
+      for (int saver = 0; saver < placement().trainers; ++saver) {
+        background_.end({PeerRole::trainer, saver});
+      }
+    }
     return;
   }
   std::ranges::copy(saved->files, std::back_inserter(next_checkpoint_->files));
@@ -111,6 +123,10 @@ void Core::fail(std::string reason) {
 
 void Core::end() {
   ended_ = true;
+  if (lost_last_checkpoint_ && !ending_.failure) {
+    ending_.failure = fmt::format("the model is saved in {}, but {}", final_model_folder(setup_.job).string(),
+                                  *lost_last_checkpoint_);
+  }
   if (!ending_.signal) {
     for (const Fault& fault : faults_.unfired()) {
       effects_.emplace_back(UnfiredFault{fault});

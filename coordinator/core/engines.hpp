@@ -39,7 +39,7 @@ struct Engine {
   Restarts restarts;
   /// It will not be started again.
   bool retiring = false;
-  /// Its workers have been dismissed with it.
+  /// Its workers were dismissed with it, and the new ones have yet to start it.
   bool lost_workers = false;
 
   bool is(std::initializer_list<Health> states) const { return std::ranges::count(states, health) > 0; }

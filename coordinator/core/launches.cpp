@@ -85,10 +85,9 @@ void Core::on_engine_stopped(int device) {
   if (engine.retiring) {
     return;
   }
-  const bool relaunch = std::exchange(engine.lost_workers, false);
   engine_lives_[index] = ++last_life_;
   for (const int rank : placement().devices_of(index)) {
-    if (relaunch) {
+    if (engine.lost_workers) {
       launch_worker(rank, background_);
     } else {
       call(background_, {PeerRole::worker, rank},
@@ -104,6 +103,7 @@ void Core::on_started(Peer peer, const Message& reply) {
       lose({PeerRole::engine, peer.index}, failure_in(reply));
     } else if (!awaits_engine(background_, placement().engine_on(peer.index))) {
       engine_on(peer.index).health = Health::stale;
+      engine_on(peer.index).lost_workers = false;
     }
   } else if (const auto* prepared = std::get_if<Prepared>(&reply); prepared == nullptr) {
     lose(kTask, "the task process failed at its restart: " + failure_in(reply));

@@ -11,8 +11,10 @@ void Core::lose(Peer peer, const std::string& reason, bool killed) {
   const bool at_first_start = trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
   const bool takes_trainer =
       peer.role == PeerRole::trainer || (peer.role == PeerRole::worker && placement().trainer_on(peer.index));
+  // The model is saved by then. Another start is worth it only if it need not train, and may end otherwise.
+  const bool has_left = stage_ == Stage::leave && !(killed && checkpoint_.version == served());
   if (!setup_.job.recovery || stage_ == Stage::halt || (at_first_start && !killed) ||
-      (takes_trainer && ending_.failure)) {
+      (takes_trainer && (ending_.failure || has_left))) {
     // The last checkpoint needs only the trainer.
     if (takes_trainer || !winding_down_) {
       fail(reason);
@@ -21,10 +23,13 @@ void Core::lose(Peer peer, const std::string& reason, bool killed) {
     return;
   } else if (peer == kTask) {
     replace_task(reason);
-  } else if (takes_trainer || stage_ == Stage::join) {
-    roll_back(peer, reason);
-  } else {
+  } else if (takes_trainer) {
+    replace_trainer(peer, reason);
+  } else if (stage_ != Stage::join) {
     replace_engine(placement().engine_on(peer.index), reason, peer.role == PeerRole::worker);
+  } else if (spend_restart(placement().engine_on(peer.index), reason)) {
+    // Some workers may not be there yet to stop their ranks, and nothing is lost by starting all anew.
+    roll_back(peer, reason);
   }
 }
 
@@ -66,25 +71,42 @@ void Core::judge() {
   }
 }
 
-void Core::replace_engine(int index, const std::string& reason, bool with_workers) {
+void Core::do_without_republish(int rank, const std::string& why) {
+  if (!engines_.any({Health::verified, Health::serving})) {
+    lose({PeerRole::trainer, rank},
+         fmt::format("no engine holds version {}, and trainer {} cannot publish it again: {}", installing(),
+                     rank, why));
+    return;
+  }
+  // The others sit this version out, which costs less than a roll-back.
+  for (Engine& engine : engines_) {
+    engine.health = engine.health == Health::due ? Health::stale : engine.health;
+  }
+  agenda_.erase(agenda_.begin(), std::ranges::find(agenda_, Stage::sleep_trainers));
+}
+
+// Returns false if the job cannot go on.
+bool Core::spend_restart(int index, const std::string& reason) {
   const job::Recovery& policy = *setup_.job.recovery;
   Engine& engine = engines_[index];
-  if (engine.is({Health::stopping, Health::retired})) {
-    if (!with_workers) {
-      return;
-    }
-  } else {
-    engine.retiring = !engine.restarts.spend(step(), policy.max_restarts);
-    effects_.emplace_back(RecoveryRecord{
-        engine.retiring ? Remedy::retire : Remedy::restart, {PeerRole::engine, index}, installing(), reason});
-    if (step() <= setup_.job.schedule.steps && engines_.unretired() < policy.min_engines) {
-      engine.health = Health::retired;
-      stop(fmt::format(
-          "engine {} is retired after {} restarts (recovery.max_restarts), which leaves {} of the "
-          "{} that recovery.min_engines asks for. Its last failure: {}",
-          index, policy.max_restarts, engines_.unretired(), policy.min_engines, reason));
-      return;
-    }
+  engine.retiring = engine.retiring || !engine.restarts.spend(step(), policy.max_restarts);
+  effects_.emplace_back(RecoveryRecord{
+      engine.retiring ? Remedy::retire : Remedy::restart, {PeerRole::engine, index}, installing(), reason});
+  if (step() > setup_.job.schedule.steps || engines_.unretired() >= policy.min_engines) {
+    return true;
+  }
+  engine.health = Health::retired;
+  stop(
+      fmt::format("engine {} is retired after {} restarts (recovery.max_restarts), which leaves {} of the {} "
+                  "that recovery.min_engines asks for. Its last failure: {}",
+                  index, policy.max_restarts, engines_.unretired(), policy.min_engines, reason));
+  return false;
+}
+
+void Core::replace_engine(int index, const std::string& reason, bool with_workers) {
+  Engine& engine = engines_[index];
+  if (engine.is({Health::stopping, Health::retired}) ? !with_workers : !spend_restart(index, reason)) {
+    return;
   }
   engine.health = Health::stopping;
   engine.holds.reset();
@@ -117,23 +139,26 @@ void Core::replace_task(const std::string& reason) {
   }
 }
 
-void Core::roll_back(Peer lost, const std::string& reason) {
+void Core::replace_trainer(Peer lost, const std::string& reason) {
   const int limit = setup_.job.recovery->max_restarts;
   if (engines_.unretired() < setup_.job.recovery->min_engines) {
     fail("too few engines are left for a restart. The last failure: " + reason);
-    return;
-  }
-  if (!trainer_restarts_.spend(step(), limit)) {
+  } else if (trainer_restarts_.spend(step(), limit)) {
+    roll_back(lost, reason);
+  } else {
     fail(fmt::format("the trainer has had its {} restarts (recovery.max_restarts). The last failure: {}",
                      limit, reason));
-    return;
   }
+}
+
+void Core::roll_back(Peer lost, const std::string& reason) {
   effects_.emplace_back(RecoveryRecord{Remedy::roll_back, lost, checkpoint_.version, reason});
   stage_ = Stage::dismiss;
   agenda_ = opening();
   trainer_life_ = ++last_life_;
   rollout_.reset();
   next_checkpoint_.reset();
+  lost_last_checkpoint_.reset();
   savers_ = 0;
   trainers_ = Trainers(placement().trainers);
   waits_ = {};

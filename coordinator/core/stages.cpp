@@ -199,9 +199,8 @@ void Core::begin_stage_for_trainer(int rank) {
     case Stage::republish:
       if (!on_offer_ && trainers_.republishes(rank)) {
         ask(trainer, Republish{installing()}, offloading);
-      } else if (!on_offer_ && !engines_.any({Health::verified, Health::serving})) {
-        lose(trainer, fmt::format("no engine serves, and trainer {} cannot publish version {} again", rank,
-                                  installing()));
+      } else if (!on_offer_) {
+        do_without_republish(rank, "it does not serve 'republish'");
       }
       return;
     case Stage::save:

@@ -216,6 +216,9 @@ class Trainer:
             case wire.WakeUp(tags=tags):
                 for tag in tags:
                     self._offloader.wake(tag)
+                if not tags and self.device.type == "cuda":
+                    # A roll call must fail on a broken context, or the engines would be blamed.
+                    torch.cuda.synchronize(self.device)
             case wire.Republish(version=version):
                 self._versions.hold_again(version)
             case wire.SaveCheckpoint() as save:

@@ -9,10 +9,11 @@
 //       [fault=ROLE,PHASE,VERSION,ACTION] [fired]       on device 0; with `fired`, in an earlier run
 //   run [from=STEP]         plays until nothing more can happen, showing what follows that step's commit
 //   mute ROLE INDEX TYPE    that peer holds back its answer to its next such message, until `unmute`
-//   break ROLE INDEX TYPE   it answers with an error
+//   break ROLE INDEX TYPE   it answers with an error, and after `refuse` with a refusal
 //   lie ROLE INDEX TYPE     it answers with the wrong content
 //   differ ROLE INDEX TYPE  it answers with content that is sound, and not its peers'
 //   wait SECONDS | exit ROLE INDEX | kill ROLE INDEX | interrupt | status |
+//   raise ROLE INDEX |
 //   send ROLE INDEX next_batch|publish
 
 #include "coordinator/core/core.hpp"
@@ -122,7 +123,7 @@ class World {
       queue_.emplace_back(Begin{});
       return {};
     }
-    if (verb == "mute" || verb == "break" || verb == "lie" || verb == "differ") {
+    if (verb == "mute" || verb == "break" || verb == "refuse" || verb == "lie" || verb == "differ") {
       quirks_[{peer(), words.at(3)}] = verb;
       return {};
     }
@@ -139,6 +140,8 @@ class World {
       queue_.emplace_back(Exited{peer(), true, "exited with status 0"});
     } else if (verb == "kill") {
       queue_.emplace_back(Exited{peer(), false, "was killed", true});
+    } else if (verb == "raise") {
+      queue_.emplace_back(Received{peer(), Envelope::notice(GivingUp{"ValueError"})});
     } else if (verb == "status") {
       show_status();
     } else if (verb == "send") {
@@ -224,8 +227,9 @@ class World {
       queue_.emplace_back(Received{peer, Envelope::notice(PhaseEnded{update->version, Phase::copy})});
     }
     if (envelope.id) {
-      Message reply =
-          quirk == "break" ? Error{ErrorCode::failed, "it broke"} : answer(peer, envelope.body, quirk);
+      Message reply = quirk == "break" || quirk == "refuse"
+                          ? Error{quirk == "break" ? ErrorCode::failed : ErrorCode::refused, "it broke"}
+                          : answer(peer, envelope.body, quirk);
       queue.emplace_back(Received{peer, Envelope::reply(*envelope.id, std::move(reply))});
     }
     if (const auto* start = std::get_if<Start>(&envelope.body); start != nullptr && start->trainer) {
