@@ -161,13 +161,15 @@ void Core::on(const Exited& exited) {
     return;
   }
   const Wait* wait = waits_.find(peer) != nullptr ? waits_.find(peer) : background_.find(peer);
-  const std::string reason = fmt::format("{} {} {}{}", name_of_process(peer), exited.how,
-                                         wait != nullptr ? wait->purpose : purpose(),
-                                         trainer ? trainers_.last_words(peer.index) : "");
+  // A purpose such as "to connect" reads well only after "waited for".
+  const bool says_when = wait != nullptr && !wait->purpose.starts_with("to ");
+  const std::string reason =
+      fmt::format("{} {} {}{}", name_of_process(peer), exited.how, says_when ? wait->purpose : purpose(),
+                  trainer ? trainers_.last_words(peer.index) : "");
   if (!trainer || exited.killed || !setup_.job.recovery) {
     lose(peer, reason, exited.killed);
-  } else if (std::exchange(last_trainer_error_, reason) == reason) {
-    // A script that has met the same error twice would only do so again.
+  } else if (stage_ == Stage::leave || std::exchange(last_trainer_error_, reason) == reason) {
+    // A script that fails after the job, or has met the same error twice, would only do so again.
     fail(reason);
   } else {
     lose(peer, reason);

@@ -15,7 +15,7 @@ constexpr Limit kHaltLimit{std::chrono::seconds(5), "halt"};
 void Core::plan_checkpoint(bool out_of_turn) {
   const job::Schedule& schedule = setup_.job.schedule;
   const int done = format_as(served());
-  if (next_checkpoint_ || served() <= checkpoint_.version) {
+  if (next_checkpoint_ || lost_last_checkpoint_ || served() <= checkpoint_.version) {
     return;
   }
   const bool regular = done % schedule.checkpoint_every == 0;

@@ -11,8 +11,8 @@ void Core::lose(Peer peer, const std::string& reason, bool killed) {
   const bool at_first_start = trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
   const bool takes_trainer =
       peer.role == PeerRole::trainer || (peer.role == PeerRole::worker && placement().trainer_on(peer.index));
-  // The model is saved by then. Another start is worth it only if it need not train, and may end otherwise.
-  const bool has_left = stage_ == Stage::leave && !(killed && checkpoint_.version == served());
+  // The model is saved by then. Another start is not worth it if it would have to train again.
+  const bool has_left = stage_ == Stage::leave && checkpoint_.version != served();
   if (!setup_.job.recovery || stage_ == Stage::halt || (at_first_start && !killed) ||
       (takes_trainer && (ending_.failure || has_left))) {
     // The last checkpoint needs only the trainer.

@@ -33,7 +33,10 @@ bool run_once(const core::Setup& setup, Fate& fate, Judge& judge, Disk& disk) {
   if (!end || !end->failure) {
     return end.has_value();
   }
-  if (must_survive(world, coordinator)) {
+  // A job whose model is saved is not trained again for the sake of a clean exit.
+  const bool is_moot = disk.model && end->checkpoint != Version{world.shape.steps} &&
+                       end->failure->find("in phase leave") != std::string::npos;
+  if (must_survive(world, coordinator) && !is_moot) {
     violate("progress", "a run that should have finished has failed: {}", *end->failure);
   }
   if (world.troubles.mishaps == std::vector{Kind::signal} && world.troubles.faults.empty() &&
