@@ -34,6 +34,10 @@ void add_snapshot(json::object& report, const fs::path& run_dir, bool running) {
   for (const std::string_view key : {"host", "pid", "stage", "version", "workers"}) {
     report[key] = status.at(key);
   }
+  if (report["state"] == "killed" && !status.at("running").as_bool()) {
+    report["state"] = "failed";
+    report["message"] = fmt::format("it could not write its end to {}", kEventsFile);
+  }
   if (!running) {
     for (json::value& worker : report["workers"].as_array()) {
       worker.at("gate_open") = false;

@@ -130,8 +130,8 @@ void RunFolder::open() {
   if (journal_.history.checkpoint && events_->size() == journal_.checkpoint_row_at) {
     log(*journal_.history.checkpoint);
   }
-  log(RunBegun{protocol::Version{journal_.checkpoint_step()}, has_steps()});
   status_.emplace(folder, lock_->works());
+  log(RunBegun{protocol::Version{journal_.checkpoint_step()}, has_steps()});
   lock_->mark_begun();
 }
 

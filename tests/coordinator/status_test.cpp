@@ -162,6 +162,8 @@ TEST_F(Status, WhereLocksAreNotVisibleTheHeartbeatTellsALiveJob) {
 TEST_F(Status, AnEndedJobSaysHow) {
   run({}, 3);
   EXPECT_EQ(text(), "failed: the script failed\nstep 3, last checkpoint at step 2");
+  fs::resize_file(folder_ / "events.jsonl", fs::file_size(folder_ / "events.jsonl") - 5);
+  EXPECT_THAT(text(), StartsWith("failed: it could not write its end"));
   run_script({}, [](RunFolder& folder, Recorder& recorder) {
     folder.show(snapshot());
     recorder(step_record(3));
