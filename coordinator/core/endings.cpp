@@ -110,13 +110,11 @@ void Core::fail(std::string reason) {
   waits_ = {};
   background_ = {};
   next_checkpoint_.reset();
-  for (int rank = 0; rank < placement().trainers; ++rank) {
+  // Who sends a signal wants neither to wait nor to read a trainer's traceback.
+  for (int rank = 0; rank < placement().trainers && !ending_.signal; ++rank) {
     if (trainers_.is_holding(rank)) {
       answer_trainer(rank, Error{ErrorCode::failed, *ending_.failure});
-      // Who sends a signal does not want to wait.
-      if (!ending_.signal) {
-        waits_.begin({PeerRole::trainer, rank}, {"to exit", kHaltLimit}, now_);
-      }
+      waits_.begin({PeerRole::trainer, rank}, {"to exit", kHaltLimit}, now_);
     }
   }
 }

@@ -160,6 +160,7 @@ TEST(Resume, SigintAndSigtermCheckpointStopAndResume) {
   for (const auto& [run, step, signal] : {std::tuple(0, 5, "SIGINT"), std::tuple(1, 9, "SIGTERM")}) {
     EXPECT_EQ(outcomes[run].status, 1);
     EXPECT_THAT(outcomes[run].output, HasSubstr(std::string("stopped by ") + signal));
+    EXPECT_THAT(outcomes[run].output, testing::Not(HasSubstr("Traceback")));
     EXPECT_EQ(runs[run].back().text("signal"), signal);
     EXPECT_EQ(select(runs[run], "checkpoint").at(0).number("step"), step);
     EXPECT_TRUE(
