@@ -57,7 +57,7 @@ TEST(Launch, NothingOutlivesAKilledCoordinatorAndARelaunchWorks) {
 
 TEST(FullLaunch, TwoJobsFromOneFileDoNotMeetAfterACrashOrUnderAVeryLongFolder) {
   const std::string long_name = std::string(200, 'a') + "/" + std::string(200, 'b');
-  Job first({}, {}, long_name);
+  Job first({}, {"schedule.checkpoint_every=1"}, long_name);
   first.hold_after(1);
   first.start();
   first.await_held();
@@ -66,7 +66,8 @@ TEST(FullLaunch, TwoJobsFromOneFileDoNotMeetAfterACrashOrUnderAVeryLongFolder) {
 
   // Its other seed would show in the weights of the first, were anything to cross.
   Job second({}, {"seed=1"}, long_name);
-  second.hold_after(1);
+  first.hold_after(2);
+  second.hold_after(2);
   first.start();
   second.start();
   first.await_event("step");

@@ -97,8 +97,12 @@ TEST(FullReplacement, AWorkerKilledOnceIsReplacedAndOneKilledEachTimeIsRetired) 
                   .is("recovery", R"({"action": "retire", "role": "engine", "index": 1})"));
   job.release();
   ASSERT_EQ(job.finish().status, 0);
-  EXPECT_THAT(engines_of_step(job, kSteps), testing::ElementsAre(0, 0));
-  expect_as_if_unbroken(job);
+  EXPECT_THAT(engines_of_step(job, kSteps), testing::ElementsAre(0));
+  expect_promises_kept(job);
+  // From here on one engine has all the prompts in one batch, which may round differently.
+  const std::string last_served = fmt::format(R"({{"worker": 1, "version": {}}})", step);
+  EXPECT_EQ(select(job.events(), "update", last_served).at(0).text("digest"),
+            select(unbroken(kTwoEngines).events, "update", last_served).at(0).text("digest"));
 }
 
 TEST(FullReplacement, TheJobFailsWhenTooFewEnginesAreLeft) {
