@@ -1,10 +1,12 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <boost/describe/enum_from_string.hpp>
 #include <boost/describe/members.hpp>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/mp11/algorithm.hpp>
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
@@ -41,6 +43,17 @@ inline constexpr bool kMayBeAbsent = std::is_same_v<T, bool> || std::is_same_v<T
 template <class T>
 inline constexpr bool kMayBeAbsent<std::optional<T>> = true;
 
+/// The parser reads 1e999 as infinity, which JSON has no way to write.
+bool is_finite(const json::value& value) {
+  if (const auto* members = value.if_object()) {
+    return std::ranges::all_of(*members, is_finite, [](const auto& entry) -> auto& { return entry.value(); });
+  }
+  if (const auto* items = value.if_array()) {
+    return std::ranges::all_of(*items, is_finite);
+  }
+  return !value.is_double() || std::isfinite(value.get_double());
+}
+
 class Reader {
  public:
   explicit Reader(const Frames& frames) : frames_(frames), taken_(frames.size()) {}
@@ -71,8 +84,14 @@ class Reader {
 
   void read(const json::value& from, bool& into) { into = require(from.if_bool(), "true or false"); }
   void read(const json::value& from, std::string& into) { into = require(from.if_string(), "a string"); }
-  static void read(const json::value& from, Json& into) { into.text = json::serialize(from); }
   static void read(const json::value& from, const json::value*& into) { into = &from; }
+
+  void read(const json::value& from, Json& into) {
+    if (!is_finite(from)) {
+      reject("a number is out of range");
+    }
+    into.text = json::serialize(from);
+  }
 
   template <class T>
   void read(const json::value& from, Array<T>& into) {
@@ -106,7 +125,10 @@ class Reader {
 
   void read(const json::value& from, Metrics& into) {
     for (const auto& entry : require(from.if_object(), "an object")) {
-      read_member(entry.key(), entry.value(), into[entry.key()]);
+      std::optional<double>& metric = into[entry.key()];
+      if (!entry.value().is_double() || is_finite(entry.value())) {
+        read_member(entry.key(), entry.value(), metric);
+      }
     }
   }
 
@@ -115,8 +137,8 @@ class Reader {
     if constexpr (std::is_arithmetic_v<T>) {
       json::error_code error;
       into = from.to_number<T>(error);
-      if (error) {
-        reject(std::is_integral_v<T> ? "expected a whole number in range" : "expected a number");
+      if (error || !is_finite(from)) {
+        reject(std::is_integral_v<T> ? "expected a whole number in range" : "expected a number in range");
       }
     } else if constexpr (boost::describe::has_describe_enumerators<T>::value) {
       const json::string& name = require(from.if_string(), "a string");

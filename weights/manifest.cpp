@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <boost/json/parse.hpp>
 #include <boost/json/value_to.hpp>
 #include <numeric>
@@ -29,6 +30,22 @@ const json::value* unless_null(const json::value& object, std::string_view key) 
 
 std::uint64_t elements_in(const Shape& shape) {
   return std::reduce(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies{});
+}
+
+/// Far above any model, and low enough that no count of bytes wraps around.
+constexpr double kMaxElements = 0x1p56;
+
+/// Adds to `elements` as if no axis were empty, since some of the axes are also multiplied alone.
+Shape counted_shape(const json::value& entry, double& elements) {
+  auto shape = member<Shape>(entry, "shape");
+  elements += std::accumulate(shape.begin(), shape.end(), 1.0, [](double product, std::uint64_t size) {
+    return product * std::max(1.0, static_cast<double>(size));
+  });
+  if (elements > kMaxElements) {
+    throw std::invalid_argument(
+        fmt::format("{} makes the model too large to count", member<std::string>(entry, "name")));
+  }
+  return shape;
 }
 
 Scheme parse_scheme(const json::value& entry) {
@@ -70,10 +87,11 @@ Extent matrix_of(const Shape& shape, const std::vector<Tile>& tiles) {
   return {elements_in(shape) / columns, columns};
 }
 
-Parameter parse_parameter(const json::value& entry, std::size_t first, const std::vector<Tile>& tiles) {
+Parameter parse_parameter(const json::value& entry, std::size_t first, Shape whole,
+                          const std::vector<Tile>& tiles) {
   Parameter parameter{.name = member<std::string>(entry, "name"),
                       .aliases = member<std::vector<std::string>>(entry, "aliases"),
-                      .tensors = {first, tiles.size(), member<Shape>(entry, "shape")}};
+                      .tensors = {first, tiles.size(), std::move(whole)}};
   const auto dtype = member<std::string>(entry, "dtype");
   if (!kernels::parse_dtype(dtype)) {
     throw std::invalid_argument(fmt::format("{} has the unsupported dtype {}", parameter.name, dtype));
@@ -104,13 +122,15 @@ Parameter parse_parameter(const json::value& entry, std::size_t first, const std
 
 Manifest Manifest::parse(std::string_view text) {
   Manifest manifest;
+  double elements = 0;
   const json::value parsed = json::parse(text);
   for (const json::value& entry : parsed.at("parameters").as_array()) {
     std::vector<Tile> tiles;
     for (const json::value& tile : entry.at("tensors").as_array()) {
-      tiles.push_back({member<std::string>(tile, "name"), member<Shape>(tile, "shape")});
+      tiles.push_back({member<std::string>(tile, "name"), counted_shape(tile, elements)});
     }
-    Parameter parameter = parse_parameter(entry, manifest.tensors_.size(), tiles);
+    Parameter parameter =
+        parse_parameter(entry, manifest.tensors_.size(), counted_shape(entry, elements), tiles);
     Range rows;
     for (const Tile& tile : tiles) {
       manifest.add_name(tile.name, {manifest.tensors_.size(), 1, tile.shape});

@@ -28,6 +28,9 @@ Parallel Parallel::parse(std::string_view json) {
   const boost::json::value sizes = boost::json::parse(json);
   Parallel parallel{.ranks = sizes.at("ranks").to_number<int>(),
                     .round_robin = sizes.at("expert_placement") == "round_robin"};
+  if (parallel.ranks < 1) {
+    throw CannotShard("ranks", fmt::format("an engine cannot have {} ranks", parallel.ranks));
+  }
   const auto divisor = [&](std::string_view key) {
     const int size = sizes.at(key).to_number<int>();
     if (size < 1 || parallel.ranks % size != 0) {

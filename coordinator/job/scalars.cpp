@@ -1,6 +1,7 @@
 #include "coordinator/job/scalars.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <cctype>
@@ -36,6 +37,21 @@ std::optional<Number> parse_all(std::string_view text) {
   Number value{};
   const auto [stop, error] = std::from_chars(bare.data(), end, value);
   return error == std::errc{} && stop == end && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+/// Such as U+FFFF, in valid UTF-8. The YAML library writes another character in its place.
+bool has_noncharacter(std::string_view text) {
+  std::uint32_t code = 0;
+  int bytes_left = 0;
+  for (const unsigned char byte : text) {
+    const int marks = std::countl_one(byte);
+    code = (marks == 1 ? code << 6U : 0) | (byte & (0x7FU >> marks));
+    bytes_left = marks == 1 ? bytes_left - 1 : marks - 1;
+    if (bytes_left == 0 && ((code & 0xFFFEU) == 0xFFFEU || (code >= 0xFDD0 && code <= 0xFDEF))) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -74,6 +90,9 @@ void require_clean_text(std::string_view text) {
   boost::json::parse(boost::json::serialize(boost::json::string_view(text)), error);
   if (error || text.find('\0') != std::string_view::npos) {
     throw Refusal("{} is not UTF-8 text. Save it as UTF-8", quote(text));
+  }
+  if (has_noncharacter(text)) {
+    throw Refusal("{} has a Unicode noncharacter. Remove it", quote(text));
   }
 }
 

@@ -27,7 +27,7 @@ struct Unit {
 /// A number followed by one of `units`, times that unit's factor.
 std::optional<double> parse_quantity(std::string_view text, std::span<const Unit> units);
 
-/// Throws a Refusal unless the text can pass through JSON and a system call unchanged.
+/// Throws a Refusal unless the text can pass through JSON, YAML and a system call unchanged.
 void require_clean_text(std::string_view text);
 
 }  // namespace baton::job

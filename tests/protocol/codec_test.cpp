@@ -63,6 +63,8 @@ TEST(Wire, AMalformedMessageHasACause) {
       {{header("hello", R"({"role": "trainer"})")}, "'index' is missing"},
       {{header("hello", R"({"role": "chef", "index": 0})")}, "hello.role: unknown value 'chef'"},
       {{header("hello", R"({"role": "task", "index": 1e99})")}, "hello.index: expected a whole number"},
+      {{header("scores", R"({"rewards": [1e999]})")}, "scores.rewards: expected a number in range"},
+      {{header("prepare", R"({"job": {"a": [-1e999]}})")}, "prepare.job: a number is out of range"},
       {{header("status", R"({"verbose": true})")}, "unknown field 'verbose'"},
       {{header("logprobs", fmt::format(R"({{"tokens": {0}, "candidates": {0}}})", array)), "1234"},
        "used twice"},
@@ -74,6 +76,11 @@ TEST(Wire, AMalformedMessageHasACause) {
     EXPECT_THAT(std::get<Malformed>(decode(frames)).reason, HasSubstr(cause));
   }
   EXPECT_EQ(std::get<Malformed>(decode({header("dance", "{}")})).id, RequestId{7});
+}
+
+TEST(Wire, AMetricOutOfRangeIsNull) {
+  const Envelope envelope = opened({header("publish", R"({"version": 1, "metrics": {"a": 1e999, "b": 2}})")});
+  EXPECT_EQ(std::get<Publish>(envelope.body).metrics, (Metrics{{"a", std::nullopt}, {"b", 2}}));
 }
 
 TEST(Wire, NestingIsLimitedTo48Levels) {
