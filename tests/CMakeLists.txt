@@ -1,6 +1,7 @@
 add_subdirectory(faults)
 add_subdirectory(invariants)
 add_subdirectory(coordinator)
+add_subdirectory(fuzz)
 add_subdirectory(job)
 add_subdirectory(kernels)
 add_subdirectory(protocol)
