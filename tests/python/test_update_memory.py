@@ -1,6 +1,7 @@
 """Memory and addresses across updates and sleeps, as the system sees them."""
 
 import gc
+import logging
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -107,10 +108,17 @@ def footprint(process):
 
 
 @pytest.mark.usefixtures("one_thread")
-@pytest.mark.parametrize("separate", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_memory_descriptors_and_mappings_stay_flat_over_2000_updates_of_which_some_abort(tmp_path, separate):
+@pytest.mark.parametrize(
+    ("updates", "separate"),
+    [(500, False), *(pytest.param(2000, separate, marks=pytest.mark.full) for separate in (False, True))],
+)
+def test_memory_descriptors_and_mappings_stay_flat_over_many_updates_of_which_some_abort(
+    tmp_path, caplog, updates, separate
+):
+    # pytest would keep each failed fill's log record, and with it the frames of its traceback.
+    caplog.set_level(logging.CRITICAL, "baton._channel")
     # The heap of the publisher, which also computes the probe, takes some hundred updates to settle.
-    warm_up, updates = 500, 2000
+    warm_up = 500
     kinds = [
         ("copy", "fail"),
         ("copy", "drop"),
@@ -148,8 +156,8 @@ def test_memory_descriptors_and_mappings_stay_flat_over_2000_updates_of_which_so
         for (rss, mappings, *exact), (later_rss, later_mappings, *later_exact) in zip(
             before, after, strict=True
         ):
-            # One bucket lost in each aborted update would be 6 MiB.
-            assert later_rss - rss < 2 << 20
+            # One bucket lost in each aborted copy would be 800 KiB in 500 updates.
+            assert later_rss - rss < 512 << 10
             assert later_mappings - mappings <= 8
             assert later_exact == exact
         rig.assert_serves(rig.fresh_load())
