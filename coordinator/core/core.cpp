@@ -168,8 +168,10 @@ void Core::on(const Exited& exited) {
                   trainer ? trainers_.last_words(peer.index) : "");
   if (!trainer || exited.killed || !setup_.job.recovery) {
     lose(peer, reason, exited.killed);
-  } else if (stage_ == Stage::leave || std::exchange(last_trainer_error_, reason) == reason) {
-    // A script that fails after the job, or has met the same error twice, would only do so again.
+  } else if (stage_ == Stage::leave ||
+             (placement().trainers == 1 && std::exchange(last_trainer_error_, reason) == reason)) {
+    // A script that fails after the job, or has met the same error twice, would only do so again. One of
+    // several ranks may only have missed another.
     fail(reason);
   } else {
     lose(peer, reason);
