@@ -55,7 +55,7 @@ void Client::receive(Envelope envelope) {
   } else if (!message->reply_to) {
     on_notice(message->body);
   } else if (message->reply_to == last_request_ && std::exchange(awaits_reply_, false)) {
-    on_reply(std::move(message->body));
+    on_reply(message->body);
   }
 }
 

@@ -20,7 +20,7 @@ class Client : public Process {
  protected:
   virtual void on_request(protocol::RequestId id, protocol::Message request) = 0;
   /// Once for each `ask`, and for the hello.
-  virtual void on_reply(protocol::Message /*reply*/) {}
+  virtual void on_reply(const protocol::Message& /*reply*/) {}
   virtual void on_notice(const protocol::Message& /*notice*/) {}
 
   void ask(protocol::Message request);

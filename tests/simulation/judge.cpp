@@ -32,6 +32,8 @@ void Judge::begin_run() {
   uphold(as_happened_.start(checkpoint()));
   as_logged_ = as_happened_;
   memory_.assign(shape_.devices, {});
+  restarts_.clear();
+  retired_ = 0;
   unfired_ = 0;
   step_ = format_as(checkpoint());
   if (step_ > 0) {
@@ -109,9 +111,7 @@ void Judge::on(const core::LeaseRecord& record) {
 void Judge::on(const core::RecoveryRecord& record) {
   outline(fmt::format("{} ({}), version {}", name_of(record.remedy), name_of(record.peer), record.version),
           record.reason);
-  if (shape_.halt != 0) {
-    violate("policy", "a job that must halt recovers");
-  }
+  hold_to_policy(record);
   const Branch restart = record.peer.role == PeerRole::task ? Branch::task_restart : Branch::engine_restart;
   count(std::array{Branch::retry, restart, Branch::retire, Branch::roll_back}.at(
       static_cast<std::size_t>(record.remedy)));
@@ -133,6 +133,13 @@ void Judge::on(const core::UnfiredFault& record) {
 
 void Judge::on(const core::StepRecord& record) {
   outline(fmt::format("step {}", record.step));
+  if (shape_.saves_checkpoints != 0 && step_ % shape_.checkpoint_every == 0 &&
+      checkpoint() != Version{step_}) {
+    violate("checkpoint", "step {} ends, and step {} has had no checkpoint", record.step, step_);
+  }
+  if (setup_.placement.engines() - retired_ < shape_.min_engines) {
+    violate("policy", "step {} ends with fewer engines than the job asks for", record.step);
+  }
   step_ = record.step;
 }
 
@@ -166,6 +173,24 @@ void Judge::on(const core::End& record) {
   }
   if (!record.signal && disk_.journal.fired_faults.size() + unfired_ != setup_.job.faults.size()) {
     violate("faults", "a fault has neither fired nor been reported");
+  }
+}
+
+void Judge::hold_to_policy(const core::RecoveryRecord& record) {
+  using enum core::Remedy;
+  if (shape_.halt != 0 || (record.remedy == retry && shape_.update_retries == 0)) {
+    violate("policy", "the job allows no {}", name_of(record.remedy));
+  }
+  // An engine that fails at start-up takes all workers with it, and its own record has counted that.
+  const bool of_trainer =
+      record.remedy == roll_back && record.peer.role != PeerRole::engine &&
+      (record.peer.role == PeerRole::trainer || setup_.placement.trainer_on(record.peer.index));
+  int& restarts = restarts_[of_trainer ? Peer{PeerRole::trainer} : record.peer];
+  restarts += record.remedy == restart || of_trainer ? 1 : 0;
+  retired_ += record.remedy == retire ? 1 : 0;
+  if (restarts > shape_.max_restarts || (record.remedy == retire && restarts < shape_.max_restarts)) {
+    violate("policy", "{} for {} with {} restarts of {}", name_of(record.remedy), name_of(record.peer),
+            restarts, shape_.max_restarts);
   }
 }
 

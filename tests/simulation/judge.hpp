@@ -61,6 +61,7 @@ class Judge {
   void on(const core::End& record);
   void on(const auto& /*record*/) {}
 
+  void hold_to_policy(const core::RecoveryRecord& record);
   void require_unfired(const protocol::Fault& fault) const;
   void outline(std::string line, const std::string& reason = "");
   protocol::Version checkpoint() const;
@@ -76,6 +77,8 @@ class Judge {
   invariants::Checker as_happened_;
   std::optional<invariants::Checker> as_logged_;
   std::vector<Memory> memory_;
+  std::map<protocol::Peer, int> restarts_;
+  int retired_ = 0;
   std::size_t unfired_ = 0;
   int step_ = 0;
 };

@@ -12,17 +12,31 @@ using namespace protocol;
 
 bool is_pause(Kind kind) { return kind == Kind::pause || kind == Kind::pause_coordinator; }
 
+/// The cases in which crashes and pauses end a job that has restarts left.
+bool ends_by_policy(const World& world, const Coordinator& coordinator) {
+  const core::End& end = *coordinator.end();
+  const auto names = [&](const char* words) { return end.failure->find(words) != std::string::npos; };
+  const bool paused =
+      std::ranges::any_of(world.troubles.mishaps, is_pause) ||
+      std::ranges::count(world.troubles.faults, FaultAction::crash) < std::ssize(world.troubles.faults);
+  const bool late_at_first_start = paused && !coordinator.has_started_up();
+  // A job whose model is saved is not trained again for the sake of a clean exit.
+  const bool lost_after_saving =
+      world.disk.model && end.checkpoint != Version{world.shape.steps} && names("in phase leave");
+  // Deadlines pass while the coordinator is frozen, and this is the one that nothing makes up for.
+  const bool missed_a_death =
+      std::ranges::count(world.troubles.mishaps, Kind::pause_coordinator) > 0 && names("after SIGKILL");
+  return late_at_first_start || lost_after_saving || missed_a_death;
+}
+
 bool must_survive(const World& world, const Coordinator& coordinator) {
   const auto& [mishaps, faults] = world.troubles;
   if (mishaps.empty() && faults.empty()) {
     return true;
   }
-  // By its policy, a job ends if its first start-up is late.
-  const auto is_survivable = [&](Kind kind) {
-    return kind == Kind::crash || (is_pause(kind) && coordinator.has_started_up());
-  };
   return world.shape.halt == 0 && world.shape.max_restarts >= kGenerousRestarts &&
-         std::ranges::all_of(mishaps, is_survivable) && std::ranges::none_of(faults, job::spoils_an_answer);
+         std::ranges::all_of(mishaps, [](Kind kind) { return kind == Kind::crash || is_pause(kind); }) &&
+         std::ranges::none_of(faults, job::spoils_an_answer) && !ends_by_policy(world, coordinator);
 }
 
 /// Whether the job is done. Since a run with no trouble must finish, and troubles run out, it will be.
@@ -33,10 +47,7 @@ bool run_once(const core::Setup& setup, Fate& fate, Judge& judge, Disk& disk) {
   if (!end || !end->failure) {
     return end.has_value();
   }
-  // A job whose model is saved is not trained again for the sake of a clean exit.
-  const bool is_moot = disk.model && end->checkpoint != Version{world.shape.steps} &&
-                       end->failure->find("in phase leave") != std::string::npos;
-  if (must_survive(world, coordinator) && !is_moot) {
+  if (must_survive(world, coordinator)) {
     violate("progress", "a run that should have finished has failed: {}", *end->failure);
   }
   if (world.troubles.mishaps == std::vector{Kind::signal} && world.troubles.faults.empty() &&
@@ -74,7 +85,7 @@ const std::vector<Weights>& unbroken_lineage(const Shape& shape) {
   return lineage;
 }
 
-Outcome simulate(Fate fate, Detail detail) {
+Outcome outcome_of(Fate fate, Detail detail) {
   Outcome outcome;
   try {
     play(fate, unbroken_lineage(fate.script().shape), detail, outcome);
@@ -109,14 +120,14 @@ std::vector<Script> simpler_than(const Script& script) {
 
 }  // namespace
 
-Outcome simulate(std::uint64_t seed, Detail detail) { return simulate(Fate(seed), detail); }
+Outcome simulate(std::uint64_t seed, Detail detail) { return outcome_of(Fate(seed), detail); }
 
 Outcome simulate(const Script& script, Detail detail) {
   if (!is_sound(script)) {
     throw std::invalid_argument(
         "the script's job cannot be loaded, or lacks the check for one of its faults");
   }
-  return simulate(Fate(script), detail);
+  return outcome_of(Fate(script), detail);
 }
 
 Outcome shrink(Outcome failing) {

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "tests/scenario/scenario.hpp"
+#include "tests/simulation/setup.hpp"
 
 namespace baton::simulation {
 namespace {
@@ -35,7 +36,7 @@ std::string as_scenario(std::uint64_t seed, const Outcome& failing) {
   std::string text =
       fmt::format("# Seed {}, {}\n{}", seed, describe(*small.violation), to_text(small.script));
   for (const std::string& line : small.trace) {
-    text += "  " + line + '\n';
+    text += fmt::format("  {}\n", line);
   }
   return text;
 }
@@ -81,6 +82,48 @@ TEST(Simulation, ASeedReplaysExactlyAndSoDoesItsScript) {
     mishaps += outcome.script.mishaps.size();
   }
   EXPECT_GT(mishaps, 100U);
+}
+
+template <class Enum>
+std::vector<Enum> all_up_to(Enum last) {
+  std::vector<Enum> values;
+  for (int value = 0; value <= static_cast<int>(last); ++value) {
+    values.push_back(static_cast<Enum>(value));
+  }
+  return values;
+}
+
+std::vector<protocol::Fault> every_fault_in(const Shape& shape) {
+  using namespace protocol;
+  std::vector<Fault> faults;
+  for (const Phase phase : all_up_to(Phase::checkpoint)) {
+    for (const FaultAction action : all_up_to(FaultAction::delay)) {
+      for (const PeerRole role : all_up_to(PeerRole::trainer)) {
+        for (int device = 0; device < shape.devices; ++device) {
+          faults.push_back(
+              {phase, device, Version{1}, action, action == FaultAction::delay ? 1.0 : 0.0, role});
+        }
+      }
+    }
+  }
+  std::erase_if(faults, [&](const Fault& fault) { return !is_sound(shape, fault); });
+  return faults;
+}
+
+TEST(Simulation, EveryFaultFiresOnceAndTheJobGetsDone) {
+  // Under this quantization, with offloading, every phase comes.
+  for (Shape shape : {Shape{.devices = 2}, Shape{.devices = 2, .engine_ranks = 2},
+                      Shape{.devices = 3, .trainer_devices = 1}}) {
+    shape.offload = 1;
+    shape.compressed_tensors = 1;
+    shape.max_restarts = kGenerousRestarts;
+    for (const protocol::Fault& fault : every_fault_in(shape)) {
+      const Outcome outcome = simulate(Script{shape, {fault}});
+      ASSERT_FALSE(outcome.violation) << describe(*outcome.violation) << '\n' << to_text(outcome.script);
+      EXPECT_EQ(outcome.tally[static_cast<std::size_t>(Branch::rehearsed_fault)], 1U)
+          << to_text(outcome.script);
+    }
+  }
 }
 
 class SimulatedScenario : public testing::TestWithParam<std::string> {};

@@ -29,12 +29,12 @@ class Timeline {
 
   void add(protocol::Instant due, Process* process, Job job) {
     entries_.push_back({std::max(due, now_), ++added_, process, std::move(job)});
-    std::push_heap(entries_.begin(), entries_.end(), IsLater());
+    std::ranges::push_heap(entries_, IsLater());
   }
 
   /// Moves the clock to the next entry.
   Entry take() {
-    std::pop_heap(entries_.begin(), entries_.end(), IsLater());
+    std::ranges::pop_heap(entries_, IsLater());
     Entry entry = std::move(entries_.back());
     entries_.pop_back();
     now_ = entry.due;

@@ -33,7 +33,11 @@ void Trainer::on_request(RequestId id, Message request) {
     const Luck luck =
         world_.meet(Site::in, peer(), type_of(request), save != nullptr ? kLongWork : kShortWork);
     after(luck.time, [this, id, request, luck] {
-      reply(id, luck.kind == Kind::fail ? Error{ErrorCode::failed, "it raised"} : serve(request, luck));
+      // A trainer refuses to republish tensors that it no longer has.
+      const ErrorCode code = std::holds_alternative<Republish>(request) && world_.shape.timing % 2 == 0
+                                 ? ErrorCode::refused
+                                 : ErrorCode::failed;
+      reply(id, luck.kind == Kind::fail ? Error{code, "it raised"} : serve(request, luck));
       end_work();
     });
   });
@@ -64,8 +68,8 @@ Message Trainer::serve(const Message& request, const Luck& luck) {
   return Ok{};
 }
 
-void Trainer::on_reply(Message reply) {
-  queue_work([this, reply = std::move(reply)] { take_reply(reply); });
+void Trainer::on_reply(const Message& reply) {
+  queue_work([this, reply] { take_reply(reply); });
 }
 
 void Trainer::take_reply(const Message& reply) {
@@ -160,7 +164,7 @@ void Trainer::wait_for(Message request) {
 
 void Trainer::give_up(const char* error) {
   send(Envelope::notice(GivingUp{error}));
-  exit(kRaised);
+  after(world_.meet(Site::in, peer(), "exit", kShortWork).time, [this] { exit(kRaised); });
 }
 
 void Trainer::require_awake(std::string_view work) const {

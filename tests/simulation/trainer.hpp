@@ -18,7 +18,7 @@ class Trainer : public Client {
 
  private:
   void on_request(protocol::RequestId id, protocol::Message request) override;
-  void on_reply(protocol::Message reply) override;
+  void on_reply(const protocol::Message& reply) override;
   void take_reply(const protocol::Message& reply);
   protocol::Message serve(const protocol::Message& request, const Luck& luck);
 

@@ -108,12 +108,10 @@ void Worker::stop_engine(RequestId id) {
     reply(admitted, Error{ErrorCode::failed, "the engine was stopped"});
   }
   run.engine->dismiss([this] {
-    queue_work([this] {
-      work_on_arena({.action = worker::Action::discard_weights});
+    perform({.action = worker::Action::discard_weights}, [this](const worker::Outcome& outcome) {
       for (const RequestId stop : std::exchange(stops_, {})) {
-        reply(stop, Ok{});
+        reply(stop, outcome.failure ? Message(Error{ErrorCode::failed, *outcome.failure}) : Ok{});
       }
-      end_work();
     });
   });
 }

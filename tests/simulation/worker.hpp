@@ -55,9 +55,9 @@ class Worker : public Client {
   /// The continuation is dropped if this engine process has been stopped or has died by then.
   template <class Continuation>
   auto while_running(Continuation continuation) {
-    return [this, life = lives_, continuation = std::move(continuation)](auto result) {
+    return [this, life = lives_, continuation = std::move(continuation)](const auto& result) {
       if (life == lives_) {
-        continuation(std::move(result));
+        continuation(result);
       }
     };
   }

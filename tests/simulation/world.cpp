@@ -88,9 +88,11 @@ void World::haunt(Peer victim) {
 }
 
 Process* World::newest(Peer peer) const {
-  const auto found = std::find_if(processes_.rbegin(), processes_.rend(),
-                                  [&](const auto& process) { return process->peer() == peer; });
-  return found == processes_.rend() ? nullptr : found->get();
+  Process* last = nullptr;
+  for (const auto& process : processes_) {
+    last = process->peer() == peer ? process.get() : last;
+  }
+  return last;
 }
 
 Group& World::group_at(const std::string& rendezvous, int size) {
