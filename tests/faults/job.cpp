@@ -110,7 +110,7 @@ Outcome Job::finish() {
   for (std::size_t seen = events().size(); !running_->has_ended(); seen = events().size()) {
     await("the job to end", [&] { return running_->has_ended() || events().size() > seen; });
   }
-  const Outcome outcome = running_->outcome();
+  Outcome outcome = running_->outcome();
   if (outcome.status < 0) {
     comes_true(kPatienceForOrphans, [&] { return processes().empty(); });
   }

@@ -62,6 +62,7 @@ std::string Cell::at_version(int version) const {
 
 std::string faults_for(const std::vector<Cell>& cells) {
   Words faults;
+  faults.reserve(cells.size());
   for (const Cell& cell : cells) {
     faults.push_back(cell.at_version(version_of(faults.size())));
   }
