@@ -150,7 +150,8 @@ std::optional<std::string> engine_rendezvous(const Setup& setup, int engine, int
 }
 
 std::filesystem::path checkpoint_folder(const job::Job& job, protocol::Version version) {
-  return job.run_dir / "checkpoints" / fmt::format("step-{}", version);
+  // Old ones are removed by name, so it must not be one that a user's trainer would choose.
+  return job.run_dir / "checkpoints" / fmt::format("baton-step-{}", version);
 }
 
 std::filesystem::path final_model_folder(const job::Job& job) { return job.run_dir / "model"; }

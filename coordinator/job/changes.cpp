@@ -83,6 +83,10 @@ void compare(const Key& section, const std::string& path, const Node& before, co
 
 }  // namespace
 
+bool shapes_the_model(std::string_view key) {
+  return key == "reward.function" || (key.starts_with("rollout.") && key != "rollout.timeout");
+}
+
 bool may_change(std::string_view key) {
   return std::ranges::any_of(
       kFreeKeys, [&](std::string_view free) { return key == free || key.substr(0, key.find('.')) == free; });

@@ -107,16 +107,9 @@ void RunFolder::clear_models(std::vector<std::string>& notes) const {
   if (!has_steps()) {
     return;
   }
-  const Journal& before = earlier_->journal;
-  // A run that was killed while it saved its model has left one that the checkpoint will give again.
-  const bool comes_again =
-      !before.is_done() && before.steps == journal_.steps && journal_.checkpoint_step() == journal_.steps;
-  for (const fs::path& model : set_models_aside(loaded_.job, before.steps)) {
-    if (comes_again) {
-      fs::remove_all(model);
-    } else {
-      notes.push_back(fmt::format("the earlier model is now in {}", model.string()));
-    }
+  // Even one that the checkpoint should give again is kept, as the checkpoint has not been read yet.
+  for (const fs::path& model : set_models_aside(loaded_.job, earlier_->journal.steps)) {
+    notes.push_back(fmt::format("the earlier model is now in {}", model.string()));
   }
 }
 

@@ -40,8 +40,17 @@ Differences compare_jobs(const EarlierRun& earlier, const job::LoadedJob& loaded
            "Restore it");
     return differences;
   }
+  const int steps = loaded.job.schedule.steps;
+  const int reached = journal.is_done() ? journal.steps : journal.checkpoint_step();
   for (const job::Change& change : *changes) {
-    if (change.on_resume == job::OnResume::honoured) {
+    if (change.on_resume == job::OnResume::honoured && steps == reached &&
+        job::shapes_the_model(change.key)) {
+      refuse(
+          change.key,
+          fmt::format("is {}, but the run in {} was trained with {}, and has no step left that would use it",
+                      change.now, folder, change.before),
+          "Change it back");
+    } else if (change.on_resume == job::OnResume::honoured) {
       differences.honoured.push_back(change);
     } else if (change.on_resume == job::OnResume::refused || !may_have_moved(change, earlier, inputs)) {
       refuse(change.key,
@@ -60,8 +69,6 @@ Differences compare_jobs(const EarlierRun& earlier, const job::LoadedJob& loaded
     }
   }
 
-  const int steps = loaded.job.schedule.steps;
-  const int reached = journal.is_done() ? journal.steps : journal.checkpoint_step();
   if (steps < reached) {
     refuse("schedule.steps",
            fmt::format("is {}, but the run in {} has reached step {}", steps, folder, reached),

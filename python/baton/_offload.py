@@ -37,10 +37,6 @@ class Offloader:
     def parked_storages(self) -> set[torch.UntypedStorage]:
         return {tensor.untyped_storage() for tensors in self._parked.values() for tensor in tensors}
 
-    def add_parked(self, tag: Tag, tensor: Tensor) -> None:
-        """A new tensor on the host, which is to wake with the others."""
-        self._parked[tag].append(tensor)
-
     def held(self, tag: Tag) -> Iterator[Tensor]:
         return map(local_values, self._tensors(tag))
 

@@ -69,7 +69,7 @@ TEST_F(Damage, AJournalFromAnOlderCopyIsRefused) {
 }
 
 TEST_F(Damage, ACheckpointFileOfTheWrongSizeOrMissingIsNamed) {
-  const fs::path file = folder_ / "checkpoints/step-2/rank-0/optimizer";
+  const fs::path file = folder_ / "checkpoints/baton-step-2/rank-0/optimizer";
   fs::resize_file(file, 7);
   expect_refused(
       {}, HasSubstr("the checkpoint of step 2 is damaged: " + file.string() + " has 7 bytes, not 200"));
@@ -90,11 +90,11 @@ TEST_F(Damage, ASaveThatLeftLessThanItReportedIsNotCommitted) {
   const Outcome outcome = run_script({}, [&](auto&, Recorder& recorder) {
     recorder(core::CheckpointBegun{Version{4}});
     const core::Checkpoint checkpoint = save(load().job, 4);
-    fs::resize_file(folder_ / "checkpoints/step-4/rank-0/weights", 1);
+    fs::resize_file(folder_ / "checkpoints/baton-step-4/rank-0/weights", 1);
     recorder(checkpoint);
   });
   EXPECT_THAT(outcome.text, HasSubstr("the checkpoint of step 4 was not saved"));
-  EXPECT_THAT(checkpoints(), ElementsAre("step-2"));
+  EXPECT_THAT(checkpoints(), ElementsAre("baton-step-2"));
   EXPECT_THAT(run().text, HasSubstr("resuming from the checkpoint of step 2"));
 }
 
@@ -105,7 +105,7 @@ TEST_F(Damage, AJournalThatIsDamagedUnderARunningJobEndsItAndCostsNoCheckpoint) 
   });
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(events("end").back(), HasSubstr("journal.sqlite is damaged"));
-  EXPECT_THAT(checkpoints(), ElementsAre("step-2", "step-4"));
+  EXPECT_THAT(checkpoints(), ElementsAre("baton-step-2", "baton-step-4"));
 }
 
 // A limit on the size of files stands in for a full disk. As it grows, it stops one write after another.

@@ -87,7 +87,7 @@ class Kills : public ScriptedRuns {
       EXPECT_EQ(outcome.status, 0) << outcome.text;
       EXPECT_THAT(counted_steps(), ElementsAre(1, 2, 3));
       EXPECT_LE(events("fault").size(), 1);
-      EXPECT_THAT(checkpoints(), ElementsAre("step-3"));
+      EXPECT_THAT(checkpoints(), ElementsAre("baton-step-3"));
       EXPECT_EQ(read("model/weights"), "3");
       EXPECT_THAT(status_report(folder_, false),
                   testing::StartsWith("done\nstep 3, last checkpoint at step 3"));
@@ -99,7 +99,7 @@ class Kills : public ScriptedRuns {
 };
 
 TEST_F(Kills, ANewJobResumesAfterAKillAtAnyWrite) {
-  expect_to_resume_after_every_kill([] {}, [&] { EXPECT_FALSE(fs::exists(folder_ / "model-step-3")); });
+  expect_to_resume_after_every_kill([] {}, [] {});
 }
 
 TEST_F(Kills, SoDoesAFinishedJobThatIsGivenMoreStepsAndItsModelIsKept) {

@@ -22,7 +22,7 @@ TEST_F(Resume, TheSameCommandGoesOnFromTheCheckpoint) {
   EXPECT_THAT(events("checkpoint"),
               ElementsAre(R"("step": 2, "position": 32)", R"("step": 4, "position": 64)",
                           R"("step": 5, "position": 80)"));
-  EXPECT_THAT(checkpoints(), ElementsAre("step-5"));
+  EXPECT_THAT(checkpoints(), ElementsAre("baton-step-5"));
   EXPECT_EQ(read("run.json"), "{\"format\": 2}\n");
 }
 
@@ -60,6 +60,13 @@ TEST_F(Resume, AFinishedJobIsDoneAndLeftAlone) {
   EXPECT_EQ(contents(), before);
   inputs_[0].digest = "d2";
   expect_refused({}, HasSubstr("data.path: its content has changed"));
+}
+
+TEST_F(Resume, AFinishedModelIsNeverPassedOffAsThatOfOtherSettings) {
+  run();
+  expect_refused({"rollout.temperature=0.5"}, HasSubstr("has no step left that would use it"));
+  EXPECT_EQ(run({"update.timeout=5s"}).text, "done already\n");
+  EXPECT_EQ(run({"rollout.temperature=0.5", "schedule.steps=6"}).status, 0);
 }
 
 TEST_F(Resume, AFinishedJobSavesAMissingModelAgain) {
@@ -140,17 +147,17 @@ TEST_F(Resume, InputsAreKnownByTheirContentAndNotByTheirPath) {
 
 TEST_F(Resume, LeftoversGoAndTheCommittedCheckpointAndTheUsersCopiesStay) {
   run({}, 3);
-  for (const char* name : {"step-1", "step-4", "step-2.copy", "best-4"}) {
+  for (const char* name : {"baton-step-1", "baton-step-4", "baton-step-2.copy", "step-4"}) {
     write(folder_ / "checkpoints" / name / "file", "");
   }
   run_script({}, [&](auto&, Recorder& recorder) {
-    EXPECT_THAT(checkpoints(), ElementsAre("best-4", "step-2", "step-2.copy"));
-    write(folder_ / "checkpoints/step-4/file", "");
+    EXPECT_THAT(checkpoints(), ElementsAre("baton-step-2", "baton-step-2.copy", "step-4"));
+    write(folder_ / "checkpoints/baton-step-4/file", "");
     recorder(core::CheckpointBegun{Version{4}});
-    EXPECT_TRUE(fs::is_empty(folder_ / "checkpoints/step-4"));
+    EXPECT_TRUE(fs::is_empty(folder_ / "checkpoints/baton-step-4"));
     EXPECT_THROW(recorder(core::CheckpointBegun{Version{2}}), std::logic_error);
   });
-  EXPECT_THAT(checkpoints(), ElementsAre("best-4", "step-2", "step-2.copy"));
+  EXPECT_THAT(checkpoints(), ElementsAre("baton-step-2", "baton-step-2.copy", "step-4"));
   EXPECT_EQ(run().status, 0);
 }
 

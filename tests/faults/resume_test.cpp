@@ -61,7 +61,7 @@ std::vector<Moment> draw_moments(int count, std::uint32_t seed) {
 /// Whether the save of this step, or of a later one, has begun.
 bool has_begun_saving(const Job& job, std::int64_t step) {
   return std::ranges::any_of(std::views::iota(step, std::int64_t{kSteps}), [&](std::int64_t saved) {
-    return fs::exists(job.run_dir() / fmt::format("checkpoints/step-{}", saved));
+    return fs::exists(job.run_dir() / fmt::format("checkpoints/baton-step-{}", saved));
   });
 }
 

@@ -254,13 +254,68 @@ def test_a_resume_at_the_last_step_only_saves_and_leaves_the_loop_its_state(tmp_
     torch.testing.assert_close(resumed.result, unbroken.result, rtol=0, atol=0)
 
 
-def test_a_save_before_the_first_batch_holds_all_that_was_resumed(tmp_path, path):
-    unbroken = StandIn(tmp_path / "unbroken", path, STEPS).run(plain_loop)
-    resumed = StandIn(tmp_path / "resumed", path, STEPS, unbroken.checkpoint(2))
-    resumed.in_next_batch = lambda: resumed.saved.update({resumed.version: resumed.ask_to_save()})
-    resumed.run(plain_loop)
-    assert resumed.saved[2] == unbroken.saved[2]
-    assert resumed.weights[STEPS] == unbroken.weights[STEPS]
+def state_kept_by_hooks(job):
+    model, warmth = start(job), {"steps": 0}
+    optimizer = torch.optim.SGD(model.parameters())
+    optimizer.register_state_dict_post_hook(lambda _, state: state | {"warmth": dict(warmth)})
+    optimizer.register_load_state_dict_pre_hook(lambda _, state: warmth.update(state["warmth"]))
+    job.attach(model, optimizer)
+    job.publish()
+    for _ in job:
+        warmth["steps"] += 1
+        optimizer.param_groups[0]["lr"] = warmth["steps"] / 100
+        descend(model, optimizer)
+        job.publish()
+
+
+def test_an_optimizers_hooks_take_part_in_its_checkpoint(tmp_path, path):
+    assert_resumes(tmp_path, path, state_kept_by_hooks)
+
+
+def test_state_that_cannot_be_saved_turns_checkpoints_off_whenever_it_appears(tmp_path, path, caplog):
+    def loop(job):
+        model = start(job)
+        optimizer = torch.optim.SGD(model.parameters())
+        job.attach(model, optimizer)
+        job.publish()
+        for batch in job:
+            if batch.step == 2:
+                optimizer.state[next(model.parameters())]["projector"] = object()
+            job.publish()
+
+    run = StandIn(tmp_path, path, 3).run(loop)
+    assert [each.saves_checkpoints for each in run.publishes.values()] == [True, True, False, False]
+    assert "this run saves no checkpoints" in caplog.text
+
+
+def test_a_reference_alone_makes_no_checkpoint(tmp_path, path):
+    def loop(job):
+        model = start(job)
+        job.attach(reference=start(job))
+        job.publish(model.state_dict())
+        for _ in job:
+            job.publish(model.state_dict())
+
+    assert not StandIn(tmp_path, path, 1).run(loop).publishes[1].saves_checkpoints
+
+
+class Wrapper(torch.optim.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+        self.inner = [torch.optim.AdamW(parameters)]
+
+
+@pytest.mark.parametrize("make", [Wrapper, lambda parameters: torch.optim.AdamW(parameters[1:])])
+def test_an_optimizer_that_is_not_attached_is_warned_of(tmp_path, path, caplog, make):
+    def loop(job):
+        model = start(job)
+        job.attach(model, make(list(model.parameters())))
+        job.publish()
+        for _ in job:
+            job.publish()
+
+    StandIn(tmp_path, path, 1).run(loop)
+    assert "an optimizer is not attached" in caplog.text
 
 
 def test_the_resumed_version_gets_no_second_row_of_metrics(tmp_path, path):

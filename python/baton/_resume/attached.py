@@ -28,8 +28,6 @@ class Piece:
     """What is published may come from it, so it is restored before the first publish."""
     rigid: bool = False
     """Its tensors exist already, and the checkpoint's must match them one for one."""
-    offloaded: bool = False
-    """Its tensors leave the device under the tag `optimizer`."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,8 @@ class Attached:
                 raise TypeError(f"state[{name!r}] must have the methods state_dict and load_state_dict")
 
     def __bool__(self) -> bool:
-        return bool(self._objects())
+        # A reference is frozen, so alone it would restore nothing that was trained.
+        return bool(self._objects().keys() - {"reference"})
 
     def pieces(self, device: torch.device) -> Iterator[Piece]:
         """Random state comes last, since restoring the others may draw from it."""
@@ -53,7 +52,7 @@ class Attached:
         reshard([each for each in objects.values() if isinstance(each, nn.Module)])
         for name, each in objects.items():
             if isinstance(each, Optimizer):
-                yield from _optimizer_pieces(name, each, offloaded=each is self.optimizer)
+                yield from _optimizer_pieces(name, each)
             elif isinstance(each, nn.Module):
                 yield _module_piece(name, each)
             else:
@@ -71,7 +70,28 @@ class Attached:
                 "the optimizer's LR scheduler is not attached, so a resume starts its schedule again. "
                 'Call attach(model, optimizer, state={"scheduler": scheduler})'
             )
+        if self._lacks_an_optimizer():
+            return (
+                "it seems that an optimizer is not attached, so a resume starts that one afresh. "
+                'Call attach(model, optimizer, state={"other": other_optimizer})'
+            )
         return None
+
+    def _lacks_an_optimizer(self) -> bool:
+        # An object of the user's own may hold anything.
+        if not all(isinstance(each, Optimizer | LRScheduler) for each in self.state.values()):
+            return False
+        optimizers = [each for each in self._objects().values() if isinstance(each, Optimizer)]
+        if len(optimizers) == 1 and _hides_optimizers(optimizers[0]):
+            return True
+        stepped = {parameter for each in optimizers for parameter in _parameters(each)}
+        trained = (
+            {each for each in self.model.parameters() if each.requires_grad}
+            if self.model is not None
+            else set()
+        )
+        # An optimizer of master copies has none of the model's own.
+        return bool(trained & stepped) and bool(trained - stepped)
 
     def _objects(self) -> dict[str, Stateful]:
         named = {"model": self.model, "reference": self.reference, "optimizer": self.optimizer}
@@ -95,7 +115,7 @@ class Attached:
             for index, each in distinct.items():
                 each.grad = gradients.get(index)
 
-        return Piece("gradients", get, put, offloaded=True)
+        return Piece("gradients", get, put)
 
 
 def _module_piece(name: str, module: nn.Module) -> Piece:
@@ -110,7 +130,7 @@ def _module_piece(name: str, module: nn.Module) -> Piece:
     return Piece(name, module.state_dict, put, holds_weights=True, rigid=True)
 
 
-def _optimizer_pieces(name: str, optimizer: Optimizer, offloaded: bool) -> Iterator[Piece]:
+def _optimizer_pieces(name: str, optimizer: Optimizer) -> Iterator[Piece]:
     """Its parameters may be master weights that no model holds. Those that one does are stored once."""
     parameters = _parameters(optimizer)
 
@@ -122,15 +142,30 @@ def _optimizer_pieces(name: str, optimizer: Optimizer, offloaded: bool) -> Itera
     # ZeroRedundancyOptimizer keeps this rank's state there, and its own state_dict needs a gather.
     inner = getattr(optimizer, "optim", None)
     if isinstance(inner, Optimizer):
-        yield _plain_optimizer_piece(name, optimizer, offloaded=False)
-        yield _plain_optimizer_piece(f"{name}.optim", inner, offloaded=False)
-    elif type(optimizer).load_state_dict is Optimizer.load_state_dict:
-        yield _plain_optimizer_piece(name, optimizer, offloaded)
+        yield _plain_optimizer_piece(name, optimizer)
+        yield _plain_optimizer_piece(f"{name}.optim", inner)
+    elif _is_plain(optimizer):
+        yield _plain_optimizer_piece(name, optimizer)
     else:
-        yield Piece(name, optimizer.state_dict, optimizer.load_state_dict, offloaded=offloaded)
+        yield Piece(name, optimizer.state_dict, optimizer.load_state_dict)
 
 
-def _plain_optimizer_piece(name: str, optimizer: Optimizer, offloaded: bool) -> Piece:
+def _is_plain(optimizer: Optimizer) -> bool:
+    """Whether its state_dict is just its state and its groups."""
+    kind = type(optimizer)
+    hooks = (value for name, value in vars(optimizer).items() if "state_dict" in name and "hooks" in name)
+    inherited = kind.state_dict is Optimizer.state_dict and kind.load_state_dict is Optimizer.load_state_dict
+    return inherited and not any(hooks)
+
+
+def _hides_optimizers(optimizer: Optimizer) -> bool:
+    """Whether it wraps others, whose state its own state_dict leaves out."""
+    members = [value for name, value in vars(optimizer).items() if name != "optim"]
+    members += [each for value in members if isinstance(value, list | tuple) for each in value]
+    return _is_plain(optimizer) and any(isinstance(each, Optimizer) for each in members)
+
+
+def _plain_optimizer_piece(name: str, optimizer: Optimizer) -> Piece:
     """load_state_dict would cast state to its parameter's dtype, and replace groups that a loop may hold."""
     parameters = dict(enumerate(_parameters(optimizer)))
     index_of = {parameter: index for index, parameter in parameters.items()}
@@ -151,7 +186,7 @@ def _plain_optimizer_piece(name: str, optimizer: Optimizer, offloaded: bool) -> 
         optimizer.state.clear()
         optimizer.state.update({parameters.get(key, key): value for key, value in saved["state"].items()})
 
-    return Piece(name, get, put, offloaded=offloaded)
+    return Piece(name, get, put)
 
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:

@@ -67,11 +67,12 @@ class Checkpoints:
             copies = self._copies_in(given)
             self._derives_weights |= copies.has_others
             self._publishes_casts = bool(copies.casts) and not self._derives_weights
-        # By now the optimizer has made its state, and the loop has attached all that it will.
-        if self.enabled and steps == 1:
+        # An optimizer makes its state at its own first step, which may come after many batches.
+        if self.enabled and steps > 0:
             self._survey(self._pieces())
-            if self.enabled and self._rank == 0 and (missing := self._attached.missing_state()):
-                _log.warning("checkpoints are incomplete: %s", missing)
+        # By now the loop has attached all that it will.
+        if self.enabled and steps == 1 and self._rank == 0 and (missing := self._attached.missing_state()):
+            _log.warning("checkpoints are incomplete: %s", missing)
 
     def finish_restoring(self) -> None:
         """For the first batch. It also undoes what the script has done to the pieces restored earlier."""
@@ -87,7 +88,8 @@ class Checkpoints:
         self._pending = None
 
     def save(self, request: SaveCheckpoint) -> CheckpointSaved:
-        self.finish_restoring()
+        if self._pending is not None:
+            raise RequestError("refused", "the rank has not trained since it resumed")
         owner = Owner(request.version, self._rank, self._ranks)
         try:
             snapshot = Snapshot(self._pieces(), self._device, self._offloader)
@@ -112,7 +114,7 @@ class Checkpoints:
         self._restore(folder, [each for each in self._pieces() if each.holds_weights and each.name in trees])
 
     def _restore(self, folder: StoredFolder, pieces: Iterable[Piece]) -> None:
-        restoration = Restoration(folder, self._device, self._offloader)
+        restoration = Restoration(folder, self._device)
         for piece in pieces:
             restoration.restore(piece, folder.state["pieces"][piece.name])
 

@@ -76,8 +76,8 @@ class Snapshot:
 class Restoration:
     """Fills in place each tensor that exists, so that the only new memory is state not yet created."""
 
-    def __init__(self, folder: StoredFolder, device: torch.device, offloader: Offloader) -> None:
-        self._folder, self._device, self._offloader = folder, device, offloader
+    def __init__(self, folder: StoredFolder, device: torch.device) -> None:
+        self._folder, self._device = folder, device
         self._meshes: dict[str, DeviceMesh] = {}
         self._restored: dict[int, Tensor] = {}
         self._filled: dict[object, tuple[str, str, Tensor]] = {}
@@ -99,7 +99,7 @@ class Restoration:
                 raise ValueError(f"{label} {obstacle}")
             if record["number"] in self._restored:
                 return self._restored[record["number"]]
-            tensor = self._allocate(piece, record, label)
+            tensor = self._allocate(record, label)
         if (memory := memory_of(tensor)) not in self._filled:
             self._folder.fill(local_values(tensor), content, label)
             self._filled[memory] = content, label, tensor
@@ -116,13 +116,9 @@ class Restoration:
         content, other, _ = self._filled.get(memory_of(present), (record["content"], None, None))
         return None if content == record["content"] else f"is now the same memory as {other}, and was not"
 
-    def _allocate(self, piece: Piece, record: dict[str, Any], label: str) -> Tensor:
+    def _allocate(self, record: dict[str, Any], label: str) -> Tensor:
         form = record["form"]
         if "mesh" in form and form["mesh"] not in self._meshes:
             raise ValueError(f"{label} was saved on {form['mesh']}, where nothing attached lies")
-        parked = record["on_device"] and piece.offloaded and self._offloader.is_asleep("optimizer")
-        device = self._device if record["on_device"] and not parked else torch.device("cpu")
-        tensor = allocate(form, record["strides"], device, self._meshes)
-        if parked:
-            self._offloader.add_parked("optimizer", local_values(tensor))
-        return tensor
+        device = self._device if record["on_device"] else torch.device("cpu")
+        return allocate(form, record["strides"], device, self._meshes)
