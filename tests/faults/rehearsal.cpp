@@ -43,8 +43,9 @@ void expect_remedy(const Cell& cell, const Events& aftermath) {
   const std::string reason = remedies.front().text(stops ? "message" : "reason");
   std::cout << fmt::format("{}: {} after {:.3f} s: {}\n", cell.name(), cell.remedy,
                            remedies.front().t - aftermath.front().t, reason);
-  // An engine is heard through its worker, which is named in its place.
-  EXPECT_THAT(reason, testing::ContainsRegex(cell.role == "engine" ? "engine|worker" : cell.role));
+  // An engine is heard through its worker, and a failed update is reported by the worker that ran it.
+  const bool through_worker = cell.role == "engine" || cell.remedy == "retry";
+  EXPECT_THAT(reason, testing::ContainsRegex(through_worker ? "engine|worker" : cell.role));
   if (cell.action == "crash") {
     EXPECT_THAT(reason, HasSubstr("killed by signal 9"));
   } else if (cell.action == "hang") {
