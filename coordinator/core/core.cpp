@@ -10,6 +10,7 @@ namespace {
 
 /// A rank that has raised can hang on its way out, while its peers are still in a collective.
 constexpr Limit kExitLimit{std::chrono::seconds(30), "a fixed limit"};
+constexpr Limit kWordOfAKillLimit{std::chrono::seconds(2), "the time for word of a kill"};
 
 }  // namespace
 
@@ -173,6 +174,11 @@ void Core::on(const Exited& exited) {
     // A script that fails after the job, or has met the same error twice, would only do so again. One of
     // several ranks may only have missed another.
     fail(reason);
+  } else if (placement().trainers > 1 && trainer_life_ == 0 &&
+             (stage_ == Stage::join || stage_ == Stage::load)) {
+    // This ends the job, unless the rank has only missed one that was killed, of which word is on its way.
+    last_trainer_error_ = last_trainer_error_.empty() ? reason : last_trainer_error_;
+    waits_.begin(peer, {purpose(), kWordOfAKillLimit}, now_);
   } else {
     lose(peer, reason);
   }
@@ -211,6 +217,10 @@ void Core::on(Tick /*tick*/) {
 }
 
 void Core::on_overdue(Waits& waits, Peer peer) {
+  if (waits.find(peer)->limit.key == kWordOfAKillLimit.key) {
+    fail(last_trainer_error_);
+    return;
+  }
   if (peer.role == PeerRole::trainer && !trainers_.last_words(peer.index).empty() && stage_ != Stage::halt) {
     on(Exited{peer, false, "gave up and did not exit"});
     // Whatever followed has ended all waits for trainers.
