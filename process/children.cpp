@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -36,6 +37,14 @@ Exit describe(int status) {
   return {WEXITSTATUS(status) == 0, fmt::format("exited with status {}", WEXITSTATUS(status))};
 }
 
+bool send_output_to(const std::string& file) {
+  if (file.empty()) {
+    return true;
+  }
+  const int output = ::open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
+  return output >= 0 && ::dup2(output, STDOUT_FILENO) >= 0 && ::dup2(output, STDERR_FILENO) >= 0;
+}
+
 [[noreturn]] void become(const Command& command, Lineage lineage, pid_t parent, int failure_pipe) {
   // Its own group keeps the terminal's Ctrl-C from the child, so that the job ends in order.
   ::setpgid(0, 0);
@@ -53,7 +62,8 @@ Exit describe(int status) {
     arguments.push_back(const_cast<char*>(argument.c_str()));
   }
   arguments.push_back(nullptr);
-  if (::getppid() == parent && (command.directory.empty() || ::chdir(command.directory.c_str()) == 0)) {
+  if (::getppid() == parent && send_output_to(command.output) &&
+      (command.directory.empty() || ::chdir(command.directory.c_str()) == 0)) {
     ::execvp(arguments.front(), arguments.data());
   }
   const int failure = errno;

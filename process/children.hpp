@@ -21,6 +21,8 @@ struct Command {
   std::string directory;
   /// What the child is sent if this process dies first.
   int orphan_signal;
+  /// A file to append its stdout and stderr to. Empty for this process's own.
+  std::string output;
 };
 
 struct Exit {

@@ -22,7 +22,7 @@ BOOST_DESCRIBE_STRUCT(Prepare, (), (job))
 BOOST_DESCRIBE_STRUCT(Input, (), (key, digest))
 BOOST_DESCRIBE_STRUCT(Prepared, (),
                       (model_folder, manifest, quantization_config, rows, longest_prompt, stop_tokens,
-                       kv_bytes_per_token, probe, gpu_memory, train_folder, inputs))
+                       kv_bytes_per_token, probe, gpu_memory, train_folder, inputs, plugins))
 BOOST_DESCRIBE_STRUCT(Describe, (), (job))
 BOOST_DESCRIBE_STRUCT(Described, (), (manifest, quantization_config, kv_bytes_per_token, gpu_memory))
 BOOST_DESCRIBE_STRUCT(TakePrompts, (), (position, count))
@@ -31,11 +31,14 @@ BOOST_DESCRIBE_STRUCT(Prompts, (), (prompts))
 BOOST_DESCRIBE_STRUCT(Score, (), (samples))
 BOOST_DESCRIBE_STRUCT(Scores, (), (rewards))
 BOOST_DESCRIBE_STRUCT(EngineRank, (), (rank, parallel, rendezvous, startup_timeout_s))
+BOOST_DESCRIBE_STRUCT(Server, (),
+                      (kind, python, plugins, url, options, transport, parallel, devices, context, kv_tokens,
+                       kv_bytes, sleeps, log))
 BOOST_DESCRIBE_STRUCT(Start, (),
                       (device, threads, python, spill_folder, model_folder, dtype, manifest,
                        quantization_config, moe_layout, max_batch, asleep, bucket_bytes, timeout_s, digest,
                        probe, probe_tolerance, faults, engine, trainer, source, feeds, trainer_command,
-                       trainer_directory, engine_rank, other_sources))
+                       trainer_directory, engine_rank, other_sources, server))
 BOOST_DESCRIBE_STRUCT(StopEngine, (), ())
 BOOST_DESCRIBE_STRUCT(StartEngine, (), (rendezvous, faults))
 BOOST_DESCRIBE_STRUCT(Strike, (), (role, blow))
@@ -52,13 +55,14 @@ BOOST_DESCRIBE_STRUCT(Sleep, (), (version, tags, keep_weights))
 BOOST_DESCRIBE_STRUCT(WakeUp, (), (version, tags))
 BOOST_DESCRIBE_STRUCT(Status, (), ())
 BOOST_DESCRIBE_STRUCT(WorkerStatus, (), (gate_open, version, phase, asleep))
+BOOST_DESCRIBE_STRUCT(ServiceStatus, (), (gate_open, version, phase, asleep, obstacle, engines))
 BOOST_DESCRIBE_STRUCT(PhaseStarted, (), (version, phase))
 BOOST_DESCRIBE_STRUCT(PhaseEnded, (), (version, phase, status, seconds))
 BOOST_DESCRIBE_STRUCT(FaultFired, (), (fault))
 BOOST_DESCRIBE_STRUCT(ProcessExited, (), (role, clean, how, killed))
 BOOST_DESCRIBE_STRUCT(Welcome, (),
                       (job, ranks, device, version, model_folder, manifest, probe, rendezvous, served_folder,
-                       quantization_config, checkpoint))
+                       quantization_config, checkpoint, worker, stop_tokens))
 BOOST_DESCRIBE_STRUCT(NextBatch, (), ())
 BOOST_DESCRIBE_STRUCT(Group, (), (samples, rewards))
 BOOST_DESCRIBE_STRUCT(Batch, (), (step, groups, temperature, logprob_convention))

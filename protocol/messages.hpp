@@ -99,6 +99,8 @@ struct Prepared {
   /// Of model.train_path.
   std::optional<std::string> train_folder;
   std::optional<std::vector<Input>> inputs;
+  /// The folder of the modules that Baton adds to a server's Python path.
+  std::optional<std::string> plugins;
 };
 struct Describe {
   Json job;
@@ -139,6 +141,27 @@ struct EngineRank {
   /// How long the ranks wait for each other there.
   double startup_timeout_s;
 };
+/// An engine that is a program of its own, which one worker drives over HTTP for all its devices.
+struct Server {
+  std::string kind;
+  std::string python;
+  std::string plugins;
+  /// Of a server that is running already. Otherwise the worker launches one.
+  std::optional<std::string> url;
+  /// The job's engine.options, engine.transport with `auto` decided, and engine.parallel.
+  Json options;
+  std::string transport;
+  Json parallel;
+  std::vector<std::string> devices;
+  /// The most tokens in a sequence, and what the KV cache may take: in tokens, and in bytes on each device.
+  std::uint64_t context;
+  std::uint64_t kv_tokens;
+  std::uint64_t kv_bytes;
+  /// Whether it must be able to give its memory back.
+  bool sleeps;
+  /// The file that takes its output.
+  std::string log;
+};
 struct Start {
   std::string device;
   int threads;
@@ -170,6 +193,7 @@ struct Start {
   std::optional<EngineRank> engine_rank;
   /// The other workers with a trainer rank, which an engine asks for what its first source lacks.
   std::optional<std::vector<int>> other_sources;
+  std::optional<Server> server;
 };
 /// Answered once the engine's process is gone and its memory is free, whatever it was doing.
 struct StopEngine {};
@@ -238,6 +262,18 @@ struct WorkerStatus {
   std::vector<Tag> asleep;
 };
 
+/// What `baton serve` answers `status` with.
+struct ServiceStatus {
+  bool gate_open;
+  std::optional<Version> version;
+  std::optional<Phase> phase;
+  std::vector<Tag> asleep;
+  /// Why `generate` would be refused.
+  std::optional<std::string> obstacle;
+  /// The state of each.
+  std::vector<std::string> engines;
+};
+
 // A worker's notices
 
 struct PhaseStarted {
@@ -277,6 +313,9 @@ struct Welcome {
   std::optional<Json> quantization_config;
   /// The folder to restore from, where `version` is not 0.
   std::optional<std::string> checkpoint;
+  /// From `baton serve`: the endpoint of this rank's worker, and the tokens that end an answer.
+  std::optional<std::string> worker;
+  std::optional<std::vector<std::int32_t>> stop_tokens;
 };
 struct NextBatch {};
 struct Group {
@@ -379,6 +418,6 @@ using Message =
                  ContinueGeneration, Sleep, WakeUp, Status, WorkerStatus, PhaseStarted, PhaseEnded,
                  FaultFired, ProcessExited, Welcome, NextBatch, Batch, Finished, Publish, Leave, OfferWeights,
                  Offer, Fill, Filled, OpenTransport, FillScales, Describe, Described, StopEngine, StartEngine,
-                 Strike, SaveCheckpoint, CheckpointSaved, Republish, GivingUp>;
+                 Strike, SaveCheckpoint, CheckpointSaved, Republish, GivingUp, ServiceStatus>;
 
 }  // namespace baton::protocol

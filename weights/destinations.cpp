@@ -38,6 +38,14 @@ class Builder {
     }
   }
 
+  void enter(std::size_t window) {
+    if (window != result_.rounds.back().window) {
+      plain_round_ = result_.rounds.size();
+      result_.rounds.push_back({.window = window});
+      bench_used_ = bench_end_;
+    }
+  }
+
   void add_plain(const HeldParameter& held) {
     const Parameter& parameter = *held.parameter;
     const Content content = parameter.role ? Content::expert_weight : Content::other;
@@ -51,7 +59,7 @@ class Builder {
         const Box part{overlap(rest, tensors_[tensor].rows), box.columns};
         const std::size_t target = add_target(
             {tensors_[tensor].name, parameter.dtype, part.elements(), Place::arena, offset, content});
-        result_.rounds.front().needs.push_back({tensor, part, target});
+        result_.rounds[plain_round_].needs.push_back({tensor, part, target});
         offset = result_.targets.back().end();
         rest = {part.rows.end(), rest.size - part.rows.size};
       }
@@ -93,6 +101,7 @@ class Builder {
  private:
   std::size_t add_target(Target target) {
     target.key = kernels::digest_key(target.name);
+    target.window = result_.rounds.back().window;
     result_.targets.push_back(std::move(target));
     return result_.targets.size() - 1;
   }
@@ -105,7 +114,7 @@ class Builder {
     return add_target({weight.substr(0, weight.rfind('.') + 1).append(array.suffix), array.dtype,
                        array.extent.rows * array.extent.columns, Place::arena,
                        array.offset + slot * array.matrix_bytes(),
-                       held.parameter->role ? of_expert : Content::other});
+                       held.parameter->role ? of_expert : Content::other, array.extent});
   }
 
   /// The scheme's outputs go to the targets from `first_output` on.
@@ -121,7 +130,7 @@ class Builder {
   void add_band(const HeldParameter& held, std::size_t tensor, const Box& box, std::size_t output_target) {
     const Parameter& parameter = *held.parameter;
     if (bench_used_ + band_bytes(held, box.rows.size) > bench_end_) {
-      result_.rounds.emplace_back();
+      result_.rounds.push_back({.window = held.window});
       bench_used_ = bench_start_;
     }
     Band band{add_target({tensors_[tensor].name, parameter.dtype, box.elements(), Place::workbench,
@@ -149,6 +158,7 @@ class Builder {
   std::uint64_t bench_start_;
   std::uint64_t bench_end_;
   std::uint64_t bench_used_;
+  std::size_t plain_round_ = 0;
   /// For each expert, the rank in this one's group that holds it.
   std::vector<int> owners_;
 };
@@ -159,6 +169,7 @@ Destinations::Destinations(const Shard& shard, std::uint64_t bucket_bytes)
     : manifest(shard.manifest()), rounds(1) {
   Builder builder(*this, shard, bucket_bytes);
   for (const HeldParameter& held : shard.parameters()) {
+    builder.enter(held.window);
     held.parameter->scheme ? builder.add_quantized(held) : builder.add_plain(held);
   }
 }

@@ -20,7 +20,10 @@ struct Target {
   Place place;
   std::uint64_t offset;
   Content content;
+  /// Of a quantized weight's array, in its own elements.
+  Extent extent;
   std::uint64_t key;
+  std::size_t window;
 
   std::uint64_t end() const { return offset + elements * kernels::size_of(dtype); }
 };
@@ -54,6 +57,7 @@ struct Band {
 struct Round {
   std::vector<Need> needs;
   std::vector<Band> bands;
+  std::size_t window = 0;
 };
 
 /// The scales or zero points of an expert that another rank quantizes.
@@ -72,7 +76,7 @@ struct Destinations {
 
   const Manifest& manifest;
   std::vector<Target> targets;
-  /// What goes straight to the arena is the first round, and has no bands.
+  /// What goes straight to the arena is the first round of its window, and has no bands.
   std::vector<Round> rounds;
   /// The start of the workbench, and how it becomes each `weight_shape`.
   std::vector<Extent> shape_table;

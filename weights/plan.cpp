@@ -133,7 +133,11 @@ Plan make_plan(const Destinations& destinations, std::span<const Offer> offers, 
             .mismatched = {supply.mismatched.begin(), supply.mismatched.end()}};
   for (std::size_t round = 0; round < destinations.rounds.size(); ++round) {
     const PiecesByOrigin pieces = draw_round(destinations.rounds[round], supply, plan);
+    const std::size_t first = plan.buckets.size();
     pack(pieces, bucket_bytes, plan);
+    for (Bucket& bucket : std::span(plan.buckets).subspan(first)) {
+      bucket.window = destinations.rounds[round].window;
+    }
     if (!pieces.empty() && !destinations.rounds[round].bands.empty()) {
       plan.buckets.back().completes = round;
     }

@@ -28,6 +28,7 @@ struct Bucket {
   std::vector<Piece> pieces;
   /// The round whose bands are whole once this bucket has come.
   std::optional<std::size_t> completes;
+  std::size_t window = 0;
 };
 
 /// A target that comes again under another name.
@@ -46,6 +47,11 @@ struct Plan {
   std::vector<std::string> mismatched;
   /// Whether the offers leave out something that the rank needs.
   bool has_gaps = false;
+
+  bool ends_window(std::size_t bucket) const {
+    return bucket + 1 == trainer_buckets ||
+           (bucket + 1 < trainer_buckets && buckets[bucket + 1].window != buckets[bucket].window);
+  }
 };
 
 inline constexpr std::uint64_t kPieceAlignment = 64;

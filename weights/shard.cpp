@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <span>
+
 namespace baton::weights {
 namespace {
 
@@ -43,6 +46,15 @@ bool cut_alike(const std::optional<Cut>& first, const std::optional<Cut>& second
 Range widened(Range range, std::uint64_t step, std::uint64_t limit) {
   const std::uint64_t start = range.start / step * step;
   return range.size == 0 ? range : Range{start, std::min(round_up(range.end(), step), limit) - start};
+}
+
+/// A name up to its first number, such as "model.layers.3", or all of it.
+std::string_view layer_of(std::string_view name) {
+  std::size_t dot = name.find('.');
+  while (dot != std::string_view::npos && name.find_first_of("0123456789", dot) != dot + 1) {
+    dot = name.find('.', dot + 1);
+  }
+  return dot == std::string_view::npos ? name : name.substr(0, name.find('.', dot + 1));
 }
 
 }  // namespace
@@ -87,6 +99,33 @@ Shard::Shard(const Manifest& manifest, const Parallel& parallel, int rank)
       }
     }
   }
+}
+
+Shard Shard::in_windows(const Manifest& manifest, std::uint64_t window_bytes) {
+  Shard shard(manifest, Parallel{}, 0);
+  shard.arena_bytes_ = 0;
+  std::size_t window = 0;
+  std::uint64_t window_start = 0;
+  for (auto first = shard.parameters_.begin(); first != shard.parameters_.end();) {
+    const std::span layer(first, std::find_if(first, shard.parameters_.end(), [&](const HeldParameter& held) {
+                            return layer_of(held.names.front()) != layer_of(first->names.front());
+                          }));
+    const std::uint64_t start = first->arrays.front().offset;
+    const std::uint64_t end = layer.back().arrays.back().offset + layer.back().arrays.back().bytes();
+    if (start > window_start && end - window_start > window_bytes) {
+      window_start = start;
+      ++window;
+    }
+    for (HeldParameter& held : layer) {
+      held.window = window;
+      for (StoredArray& array : held.arrays) {
+        array.offset -= window_start;
+      }
+    }
+    shard.arena_bytes_ = std::max(shard.arena_bytes_, end - window_start);
+    first += std::ssize(layer);
+  }
+  return shard;
 }
 
 void Shard::hold(const Parameter& parameter, std::vector<std::string> names, const std::optional<Cut>& cut) {

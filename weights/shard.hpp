@@ -30,6 +30,7 @@ struct HeldParameter {
   Shape shape;
   /// The payload, for the rank's experts. Any scales, zero points and shapes follow, for all experts.
   std::vector<StoredArray> arrays;
+  std::size_t window = 0;
 };
 
 /// What one rank of an engine holds, and where in its arena. The manifest outlives it.
@@ -37,6 +38,11 @@ class Shard {
  public:
   /// Throws CannotShard. Takes time for each parameter, not for each tensor.
   Shard(const Manifest& manifest, const Parallel& parallel, int rank);
+
+  /// The whole model, for an engine that keeps its own copy. It passes through a small arena in windows,
+  /// which overwrite one another. Each has as many whole layers as fit in `window_bytes`, and at least one,
+  /// since a server's loader may fuse any tensors of a layer.
+  static Shard in_windows(const Manifest& manifest, std::uint64_t window_bytes);
 
   const Manifest& manifest() const { return manifest_; }
   const Parallel& parallel() const { return parallel_; }

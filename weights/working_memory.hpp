@@ -11,6 +11,9 @@ inline std::uint64_t room_for(const Box& box, kernels::DType dtype) {
   return round_up(box.elements() * kernels::size_of(dtype), kWorkAlignment);
 }
 
+/// Each window costs a server a call, which outweighs the copy of one bucket.
+inline std::uint64_t window_bytes(std::uint64_t bucket_bytes) { return 2 * bucket_bytes; }
+
 /// Where weights are assembled and quantized. It is always held, and 0 if nothing is quantized.
 std::uint64_t workbench_bytes(const Shard& shard, std::uint64_t bucket_bytes);
 

@@ -56,7 +56,7 @@ void Core::on_trainer_reply(int rank, const Message& reply) {
     lose(peer, blame(peer, failure_in(reply)));
   } else if (stage_ == Stage::sleep_optimizer) {
     give_up(device_of(peer), {Holding::optimizer});
-  } else if (stage_ == Stage::sleep_trainers) {
+  } else if (stage_ == Stage::sleep_trainers || stage_ == Stage::make_room) {
     give_up(device_of(peer), {Holding::trainer_weights});
   }
 }
@@ -84,10 +84,11 @@ void Core::on_worker_reply(int device, Message reply) {
     complaint = blame(peer, failure_in(reply));
   } else if (stopping) {
     on_engine_stopped(device);
-  } else if (stage_ == Stage::sleep_engines) {
-    give_up(device, {Holding::engine_weights, Holding::kv_cache});
+  } else if (stage_ == Stage::sleep_engines ||
+             (stage_ == Stage::join && servers_take_turns() && placement().has_engine(device))) {
+    give_up_for_engine(device, kWholeEngine);
   } else if (stage_ == Stage::sleep_kv_cache) {
-    give_up(device, {Holding::kv_cache});
+    give_up_for_engine(device, {Holding::kv_cache});
   }
   if (!complaint) {
     return;

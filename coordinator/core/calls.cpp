@@ -42,6 +42,17 @@ void Core::give_up(int device, const Holdings& holdings) {
   }
 }
 
+bool Core::take_for_engine(int worker, const Holdings& holdings) {
+  return std::ranges::all_of(placement().devices_behind(worker),
+                             [&](int device) { return take(device, holdings); });
+}
+
+void Core::give_up_for_engine(int worker, const Holdings& holdings) {
+  for (const int device : placement().devices_behind(worker)) {
+    give_up(device, holdings);
+  }
+}
+
 void Core::record_lease(int device) {
   const Holdings& held = leases_[device].held();
   effects_.emplace_back(
@@ -49,7 +60,7 @@ void Core::record_lease(int device) {
 }
 
 bool Core::awaits_engine(const Waits& waits, int engine) const {
-  return std::ranges::any_of(placement().devices_of(engine),
+  return std::ranges::any_of(placement().workers_of(engine),
                              [&](int device) { return waits.find({PeerRole::worker, device}) != nullptr; });
 }
 
@@ -70,7 +81,7 @@ int Core::device_of(Peer peer) const {
 }
 
 std::string Core::name_of_process(Peer peer) const {
-  if (peer.role != PeerRole::engine || placement().engine_ranks == 1) {
+  if (peer.role != PeerRole::engine || placement().workers_per_engine() == 1) {
     return name_of(peer);
   }
   return fmt::format("rank {} of engine {}", placement().engine_rank_on(peer.index),

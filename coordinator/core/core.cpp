@@ -21,7 +21,6 @@ Core::Core(Setup setup, const History& history, RequestId last_request)
       engines_(placement().engines()),
       trainers_(placement().trainers),
       digests_(placement()),
-      engine_lives_(placement().engines()),
       checkpoint_(history.checkpoint.value_or(Checkpoint{})),
       faults_(setup_.job.faults, history.fired_faults, placement()) {
   for (int device = 0; device < placement().devices; ++device) {
@@ -104,8 +103,16 @@ void Core::on_trainer_request(int rank, RequestId id, Message request) {
     refuse(peer, id, std::move(*refusal));
   } else if (!std::holds_alternative<Hello>(request)) {
     waits_.end(peer);
-  } else if (take(device_of(peer), {Holding::trainer_weights, Holding::optimizer})) {
-    answer_trainer(rank, welcome_for(setup_, device_of(peer), version_, trainer_life_));
+  } else if (stage_ != Stage::join || !placement().servers || placement().is_separate()) {
+    // A server that is starting measures its device, and fills its share of it.
+    welcome(rank);
+  }
+}
+
+void Core::welcome(int rank) {
+  const int device = placement().device_of(rank);
+  if (take(device, {Holding::trainer_weights, Holding::optimizer})) {
+    answer_trainer(rank, welcome_for(setup_, device, version_, trainer_life_));
   }
 }
 

@@ -48,6 +48,7 @@ class Core {
   void on_notice(Peer peer, const Message& notice);
   void on_trainer_request(int rank, protocol::RequestId id, Message request);
   void on_hello(Peer peer, protocol::RequestId id);
+  void welcome(int rank);
 
   // stages.cpp: what each stage asks for.
   void advance();
@@ -89,6 +90,10 @@ class Core {
   void start_worker(int device, Waits& waits);
   void dismiss(Peer peer, Waits& waits);
   void on_engine_stopped(int device);
+  void relaunch_engine(int index);
+  bool servers_take_turns() const;
+  bool has_room_to_start(int engine) const;
+  bool must_trainers_wait() const;
   void on_started(Peer peer, const Message& reply);
 
   // endings.cpp: checkpoints, and the ways in which a job ends.
@@ -111,6 +116,9 @@ class Core {
   void refuse(Peer peer, protocol::RequestId id, std::string reason);
   [[nodiscard]] bool take(int device, const Holdings& holdings);
   void give_up(int device, const Holdings& holdings);
+  /// These two are for all devices behind the worker.
+  [[nodiscard]] bool take_for_engine(int worker, const Holdings& holdings);
+  void give_up_for_engine(int worker, const Holdings& holdings);
   void record_lease(int device);
   bool awaits_engine(const Waits& waits, int engine) const;
   std::string purpose() const;
@@ -150,10 +158,9 @@ class Core {
   std::set<int> running_workers_;
   /// Until they are gone.
   std::set<Peer> dismissed_;
-  /// Each start of several ranks has a number, which keeps its rendezvous apart from the earlier ones.
+  /// As an engine's `life`.
   int last_life_ = 0;
   int trainer_life_ = 0;
-  std::vector<int> engine_lives_;
   Restarts trainer_restarts_;
   Restarts task_restarts_;
   std::string last_trainer_error_;

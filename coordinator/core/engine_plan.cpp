@@ -31,6 +31,18 @@ void note_cuts(EnginePlan& plan, const weights::Shard& shard) {
   }
 }
 
+/// One worker assembles whole tensors, and the server's ranks cut them for themselves.
+void route_through_windows(EnginePlan& plan, const Model& model, std::uint64_t bucket_bytes) {
+  const auto whole = weights::Shard::in_windows(model.manifest, weights::window_bytes(bucket_bytes));
+  for (RankPlan& rank : plan.ranks) {
+    rank.bytes_from_trainer = rank.bytes_from_siblings = 0;
+  }
+  plan.ranks.front().bytes_from_trainer = whole.elements_from_trainer() * kMasterBytes;
+  plan.weights_bytes = std::ranges::max(plan.ranks, {}, &RankPlan::bytes).bytes;
+  plan.workbench_bytes = weights::workbench_bytes(whole, bucket_bytes);
+  plan.window_bytes = whole.arena_bytes();
+}
+
 }  // namespace
 
 EnginePlan plan_engine(const job::LoadedJob& loaded, const Model& model, std::uint64_t bucket_bytes) try {
@@ -50,6 +62,9 @@ EnginePlan plan_engine(const job::LoadedJob& loaded, const Model& model, std::ui
         std::max(plan.weights_bytes,
                  shard.arena_bytes() + weights::scratch_bytes(shard, plan.moe_layout, bucket_bytes));
     plan.workbench_bytes = std::max(plan.workbench_bytes, weights::workbench_bytes(shard, bucket_bytes));
+  }
+  if (loaded.job.engine.server) {
+    route_through_windows(plan, model, bucket_bytes);
   }
   return plan;
 } catch (const weights::CannotShard& error) {

@@ -30,6 +30,8 @@ struct EnginePlan {
   /// The most that any rank needs: of its arena with finalize's scratch, and of its workbench.
   std::uint64_t weights_bytes;
   std::uint64_t workbench_bytes;
+  /// What a server loads from. The first of its devices always holds it.
+  std::uint64_t window_bytes;
 };
 
 /// Cuts the model for every rank. Throws job::BadInput if it cannot be cut or laid out as the job asks.

@@ -41,6 +41,10 @@ struct Engine {
   bool retiring = false;
   /// Its workers were dismissed with it, and the new ones have yet to start it.
   bool lost_workers = false;
+  /// It has stopped, and its replacement has yet to be launched.
+  bool awaits_launch = false;
+  /// Each start of several ranks has a number, which keeps its rendezvous apart from the earlier ones.
+  int life = 0;
 
   bool is(std::initializer_list<Health> states) const { return std::ranges::count(states, health) > 0; }
   bool is_up() const { return !is({Health::starting, Health::stopping, Health::retired}); }
@@ -53,6 +57,8 @@ class Engines : public std::vector<Engine> {
   bool any(std::initializer_list<Health> states) const {
     return std::ranges::any_of(*this, [&](const Engine& engine) { return engine.is(states); });
   }
+
+  bool any_awaits_launch() const { return std::ranges::any_of(*this, &Engine::awaits_launch); }
 
   int unretired() const { return static_cast<int>(std::ranges::count(*this, false, &Engine::retiring)); }
 };

@@ -19,10 +19,10 @@ void Core::open() {
   digests_.expect(checkpoint_.digests);
   for (int index = 0; index < placement().engines(); ++index) {
     engines_[index].health = engines_[index].retiring ? Health::retired : Health::starting;
-    engine_lives_[index] = trainer_life_;
+    engines_[index].life = trainer_life_;
   }
   for (int device = 0; device < placement().devices; ++device) {
-    if (placement().trainer_on(device) || !engine_on(device).retiring) {
+    if (placement().trainer_on(device) || (placement().has_engine(device) && !engine_on(device).retiring)) {
       launch_worker(device, waits_);
     }
   }
@@ -36,11 +36,12 @@ void Core::launch_worker(int device, Waits& waits) {
 
 void Core::start_worker(int device, Waits& waits) {
   const bool has_engine = placement().has_engine(device);
-  Start start = start_for(setup_, device, has_engine ? engine_lives_[placement().engine_on(device)] : 0);
+  Start start = start_for(setup_, device, has_engine ? engine_on(device).life : 0);
   start.engine = has_engine && !engine_on(device).retiring;
   start.asleep = setup_.memory.offload || stage_ != Stage::join;
   start.faults = faults_.for_worker(device);
-  if (!start.engine || start.asleep || take(device, {Holding::engine_weights, Holding::kv_cache})) {
+  const bool takes_memory = start.engine && (!start.asleep || servers_take_turns());
+  if (!takes_memory || take_for_engine(device, kWholeEngine)) {
     call(waits, {PeerRole::worker, device}, std::move(start), startup_limit(), "at start-up");
   }
 }
@@ -67,34 +68,60 @@ void Core::on(const Gone& gone) {
   }
   waits_.end(peer);
   if (stage_ == Stage::dismiss) {
-    give_up(peer.index,
-            {Holding::engine_weights, Holding::kv_cache, Holding::trainer_weights, Holding::optimizer});
+    for (const int device : placement().devices_behind(peer.index)) {
+      give_up(device, device == peer.index ? Holdings{Holding::engine_weights, Holding::kv_cache,
+                                                      Holding::trainer_weights, Holding::optimizer}
+                                           : kWholeEngine);
+    }
   } else {
     on_engine_stopped(peer.index);
   }
 }
 
 void Core::on_engine_stopped(int device) {
-  give_up(device, {Holding::engine_weights, Holding::kv_cache});
+  give_up_for_engine(device, kWholeEngine);
   const int index = placement().engine_on(device);
   if (awaits_engine(waits_, index)) {
     return;
   }
   Engine& engine = engines_[index];
   engine.health = engine.retiring ? Health::retired : Health::starting;
-  if (engine.retiring) {
-    return;
+  engine.awaits_launch = !engine.retiring;
+  if (engine.awaits_launch && !servers_take_turns()) {
+    relaunch_engine(index);
   }
-  engine_lives_[index] = ++last_life_;
-  for (const int rank : placement().devices_of(index)) {
+}
+
+void Core::relaunch_engine(int index) {
+  Engine& engine = engines_[index];
+  engine.awaits_launch = false;
+  engine.life = ++last_life_;
+  for (const int worker : placement().workers_of(index)) {
     if (engine.lost_workers) {
-      launch_worker(rank, background_);
-    } else {
-      call(background_, {PeerRole::worker, rank},
-           StartEngine{engine_rendezvous(setup_, index, last_life_), faults_.for_worker(rank)},
+      launch_worker(worker, background_);
+    } else if (!servers_take_turns() || take_for_engine(worker, kWholeEngine)) {
+      call(background_, {PeerRole::worker, worker},
+           StartEngine{engine_rendezvous(setup_, index, engine.life), faults_.for_worker(worker)},
            startup_limit(), "to restart its engine");
     }
   }
+}
+
+// A server cannot start asleep, as the built-in engine does. It holds all its memory until it has answered.
+bool Core::servers_take_turns() const { return placement().servers && setup_.memory.offload; }
+
+bool Core::has_room_to_start(int engine) const {
+  return std::ranges::none_of(
+      placement().devices_behind(placement().workers_of(engine).front()), [&](int device) {
+        return leases_[device].holds(Holding::trainer_weights) || leases_[device].holds(Holding::optimizer);
+      });
+}
+
+bool Core::must_trainers_wait() const {
+  return servers_take_turns() && !placement().is_separate() &&
+         std::ranges::any_of(engines_, [](const Engine& engine) {
+           return engine.health == Health::starting && !engine.awaits_launch;
+         });
 }
 
 void Core::on_started(Peer peer, const Message& reply) {
@@ -104,6 +131,7 @@ void Core::on_started(Peer peer, const Message& reply) {
     } else if (!awaits_engine(background_, placement().engine_on(peer.index))) {
       engine_on(peer.index).health = Health::stale;
       engine_on(peer.index).lost_workers = false;
+      give_up_for_engine(peer.index, kWholeEngine);
     }
   } else if (const auto* prepared = std::get_if<Prepared>(&reply); prepared == nullptr) {
     lose(kTask, "the task process failed at its restart: " + failure_in(reply));

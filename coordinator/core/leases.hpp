@@ -12,6 +12,8 @@ BOOST_DEFINE_ENUM_CLASS(Holding, staging, engine_weights, kv_cache, trainer_weig
 
 using Holdings = std::set<Holding>;
 
+inline const Holdings kWholeEngine{Holding::engine_weights, Holding::kv_cache};
+
 /// The bytes that each holding takes on one device.
 struct Footprint {
   /// With the workbench on which weights are quantized.

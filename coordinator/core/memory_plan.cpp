@@ -14,6 +14,8 @@ using weights::kSlots;
 /// Two CPU buckets stay in the last-level cache. A GPU bucket outweighs the handover between processes.
 constexpr std::uint64_t kCpuBucket = std::uint64_t{4} << 20U;
 constexpr std::uint64_t kGpuBucket = std::uint64_t{1} << 30U;
+/// The largest that a server deals its cache out in by default, in tokens.
+constexpr std::uint64_t kKvPage = 128;
 
 std::uint64_t buckets_on(const Placement& placement, int device) {
   return (placement.has_engine(device) ? kSlots : 0) + (placement.feeds_others(device) ? kSlots : 0);
@@ -67,25 +69,36 @@ std::uint64_t choose_bucket_bytes(const job::Job& job, const Placement& placemen
   return job.update.bucket_size.value_or(tuned * kSlots / buckets_on(placement, 0));
 }
 
-std::uint64_t kv_bytes_per_position(const job::Job& job, const Placement& placement, const Model& model,
-                                    const EnginePlan& engine, std::uint64_t kv_bytes_per_token) {
+std::uint64_t sequences_at_once(const job::Job& job, const Placement& placement) {
   const std::uint64_t groups = ceil_div(job.rollout.prompts, placement.engines());
-  const std::uint64_t sequences =
-      std::min<std::uint64_t>(job.engine.max_batch, groups * job.rollout.samples_per_prompt);
-  const auto sharers = std::clamp<std::uint64_t>(cached_heads(model.manifest), 1, engine.parallel.tp);
-  return sequences * ceil_div(kv_bytes_per_token, sharers);
+  return std::min<std::uint64_t>(job.engine.max_batch, groups * job.rollout.samples_per_prompt);
+}
+
+std::uint64_t kv_bytes_on_a_device(const Model& model, const EnginePlan& engine, std::uint64_t whole_bytes) {
+  return ceil_div(whole_bytes,
+                  std::clamp<std::uint64_t>(cached_heads(model.manifest), 1, engine.parallel.tp));
+}
+
+std::uint64_t kv_cache_bytes(const job::Job& job, std::uint64_t bytes_per_position, std::uint64_t context) {
+  if (!job.engine.server) {
+    return bytes_per_position * context;
+  }
+  // A server keeps one page to itself.
+  return job.engine.server->kv_cache.value_or(bytes_per_position *
+                                              weights::round_up(context + kKvPage, kKvPage));
 }
 
 MemoryPlan plan_memory(const job::Job& job, const Placement& placement, const Model& model,
                        const EnginePlan& engine, std::uint64_t bucket_bytes, std::uint64_t kv_cache_bytes,
                        std::uint64_t budget) {
   MemoryPlan plan{.budget = budget};
-  plan.groups.push_back({0,
-                         placement.engine_devices,
-                         {staging, engine_weights, kv_cache},
-                         {.staging = buckets_on(placement, 0) * bucket_bytes + engine.workbench_bytes,
-                          .engine_weights = engine.weights_bytes,
-                          .kv_cache = kv_cache_bytes}});
+  plan.groups.push_back(
+      {0,
+       placement.engine_devices,
+       {staging, engine_weights, kv_cache},
+       {.staging = buckets_on(placement, 0) * bucket_bytes + engine.workbench_bytes + engine.window_bytes,
+        .engine_weights = engine.weights_bytes,
+        .kv_cache = kv_cache_bytes}});
   if (const int first = placement.device_of(0); placement.is_separate()) {
     plan.groups.push_back(
         {first, placement.trainers, {staging}, {.staging = buckets_on(placement, first) * bucket_bytes}});

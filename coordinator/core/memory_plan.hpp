@@ -38,9 +38,9 @@ struct MemoryPlan {
 std::uint64_t choose_bucket_bytes(const job::Job& job, const Placement& placement, const Model& model,
                                   bool on_gpus);
 
-/// What one more token of every sequence in a full batch takes on a device.
-std::uint64_t kv_bytes_per_position(const job::Job& job, const Placement& placement, const Model& model,
-                                    const EnginePlan& engine, std::uint64_t kv_bytes_per_token);
+std::uint64_t sequences_at_once(const job::Job& job, const Placement& placement);
+std::uint64_t kv_bytes_on_a_device(const Model& model, const EnginePlan& engine, std::uint64_t whole_bytes);
+std::uint64_t kv_cache_bytes(const job::Job& job, std::uint64_t bytes_per_position, std::uint64_t context);
 
 /// It may fall short of the budget.
 MemoryPlan plan_memory(const job::Job& job, const Placement& placement, const Model& model,

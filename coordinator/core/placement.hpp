@@ -12,15 +12,25 @@ struct Placement {
   int engine_devices;
   int trainers;
   int engine_ranks;
+  /// A server spans its devices by itself, and only the worker of the first one drives it.
+  bool servers = false;
 
   bool is_separate() const { return engine_devices < devices; }
 
   int engines() const { return engine_devices / engine_ranks; }
-  bool has_engine(int device) const { return device < engine_devices; }
+  int workers_per_engine() const { return servers ? 1 : engine_ranks; }
+  /// Whether the device's worker drives an engine, or a rank of one.
+  bool has_engine(int device) const {
+    return device < engine_devices && engine_rank_on(device) < workers_per_engine();
+  }
   int engine_on(int device) const { return device / engine_ranks; }
   int engine_rank_on(int device) const { return device % engine_ranks; }
-  auto devices_of(int engine) const {
-    return std::views::iota(engine * engine_ranks, (engine + 1) * engine_ranks);
+  auto workers_of(int engine) const {
+    return std::views::iota(engine * engine_ranks, engine * engine_ranks + workers_per_engine());
+  }
+  /// Those on which a worker's engine holds memory.
+  auto devices_behind(int worker) const {
+    return std::views::iota(worker, worker + (servers && has_engine(worker) ? engine_ranks : 1));
   }
 
   int device_of(int trainer) const { return devices - trainers + trainer; }
@@ -33,7 +43,7 @@ struct Placement {
   int source_of(int device) const { return device % trainers; }
 
   /// Whether other workers may ask this device for its trainer's weights or its engine's scales.
-  bool feeds_others(int device) const { return trainer_on(device) ? devices > 1 : engine_ranks > 1; }
+  bool feeds_others(int device) const { return trainer_on(device) ? devices > 1 : workers_per_engine() > 1; }
 };
 
 }  // namespace baton::core

@@ -41,15 +41,17 @@ Plan make_plan(const job::LoadedJob& loaded, const protocol::Described& describe
             .placement = {.devices = cluster.devices,
                           .engine_devices = cluster.devices - cluster.trainer_devices.value_or(0),
                           .trainers = cluster.trainer_devices.value_or(cluster.devices),
-                          .engine_ranks = weights::Parallel::parse(job.engine.parallel).ranks},
+                          .engine_ranks = weights::Parallel::parse(job.engine.parallel).ranks,
+                          .servers = job.engine.server.has_value()},
             .hardware = choose_hardware(cluster, described.gpu_memory, machine)};
   plan.bucket_bytes = choose_bucket_bytes(job, plan.placement, plan.model, plan.hardware.on_gpus);
   plan.engine = plan_engine(loaded, plan.model, plan.bucket_bytes);
-  plan.kv_bytes_per_position =
-      kv_bytes_per_position(job, plan.placement, plan.model, plan.engine, described.kv_bytes_per_token);
-  plan.memory = plan_memory(job, plan.placement, plan.model, plan.engine, plan.bucket_bytes,
-                            plan.kv_bytes_per_position * (longest_prompt + job.rollout.max_new_tokens),
-                            plan.hardware.budget);
+  plan.kv_bytes_per_token = kv_bytes_on_a_device(plan.model, plan.engine, described.kv_bytes_per_token);
+  plan.kv_bytes_per_position = plan.kv_bytes_per_token * sequences_at_once(job, plan.placement);
+  plan.context = longest_prompt + job.rollout.max_new_tokens;
+  plan.memory =
+      plan_memory(job, plan.placement, plan.model, plan.engine, plan.bucket_bytes,
+                  kv_cache_bytes(job, plan.kv_bytes_per_position, plan.context), plan.hardware.budget);
   plan.lifecycle = lifecycle_of(plan.model);
   plan.checks = checks_of(job.update);
   return plan;

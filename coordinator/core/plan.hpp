@@ -12,8 +12,11 @@ struct Plan {
   Hardware hardware;
   std::uint64_t bucket_bytes;
   EnginePlan engine;
-  /// On a device, for each token of the longest sequence.
+  /// On a device: for one token, and for one of each sequence in a full batch.
+  std::uint64_t kv_bytes_per_token;
   std::uint64_t kv_bytes_per_position;
+  /// The most tokens in a sequence.
+  std::uint64_t context;
   MemoryPlan memory;
   /// The phases of an update that run.
   std::vector<protocol::Phase> lifecycle;

@@ -39,6 +39,10 @@ std::optional<std::string_view> why_no_victim(const Fault& fault, const Placemen
   if (placement.has_engine(fault.worker)) {
     return std::nullopt;
   }
+  if (fault.worker < placement.engine_devices &&
+      (role == PeerRole::engine || !placement.trainer_on(fault.worker))) {
+    return "a server has one worker, that of its first device. Choose that one";
+  }
   if (role == PeerRole::engine) {
     return "that worker has a trainer rank and no engine. Choose a lower one";
   }
@@ -48,16 +52,27 @@ std::optional<std::string_view> why_no_victim(const Fault& fault, const Placemen
   return std::nullopt;
 }
 
-std::optional<std::string_view> why_never_reached(const Fault& fault, const Plan& plan) {
-  const auto reason = why_phase_never_comes(fault, plan);
-  return reason ? reason : why_no_victim(fault, plan.placement);
+std::optional<std::string_view> why_out_of_reach(const Fault& fault, const job::Server& server) {
+  if (fault.at == Phase::finalize && fault.action == protocol::FaultAction::corrupt) {
+    return "Baton cannot write to a server's memory. Use it at copy";
+  }
+  if (server.url && fault.victim() == PeerRole::engine && !job::spoils_an_answer(fault.action)) {
+    return "Baton signals no server that it did not launch. Use the role worker";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string_view> why_never_reached(const Fault& fault, const Plan& plan, const job::Job& job) {
+  auto reason = why_phase_never_comes(fault, plan);
+  reason = reason ? reason : why_no_victim(fault, plan.placement);
+  return reason || !job.engine.server ? reason : why_out_of_reach(fault, *job.engine.server);
 }
 
 }  // namespace
 
 void require_reachable_faults(const job::LoadedJob& loaded, const Plan& plan) {
   for (std::size_t index = 0; index < loaded.job.faults.size(); ++index) {
-    if (const auto reason = why_never_reached(loaded.job.faults[index], plan)) {
+    if (const auto reason = why_never_reached(loaded.job.faults[index], plan, loaded.job)) {
       throw loaded.origins.blame(fmt::format("faults[{}].at", index),
                                  fmt::format("this fault would never fire: {}", *reason));
     }

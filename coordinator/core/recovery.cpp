@@ -111,12 +111,13 @@ void Core::replace_engine(int index, const std::string& reason, bool with_worker
   engine.health = Health::stopping;
   engine.holds.reset();
   engine.failed_updates = 0;
+  engine.awaits_launch = false;
   // A worker's peers keep what they know of it, so the ranks of an engine get new workers all together.
   engine.lost_workers = engine.lost_workers || with_workers;
   if (rollout_) {
     rollout_->take_back(index);
   }
-  for (const int device : placement().devices_of(index)) {
+  for (const int device : placement().workers_of(index)) {
     const Peer worker{PeerRole::worker, device};
     background_.end(worker);
     if (engine.lost_workers) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "coordinator/core/reachable_faults.hpp"
+#include "coordinator/core/server_plan.hpp"
 #include "coordinator/core/summary.hpp"
 #include "process/python.hpp"
 #include "protocol/time.hpp"
@@ -27,8 +28,9 @@ void require_memory(const MemoryPlan& memory, const job::Origins& origins) {
   }
 }
 
-protocol::Start make_start(const job::Job& job, const Plan& plan, const protocol::Prepared& prepared,
+protocol::Start make_start(const job::LoadedJob& loaded, const Plan& plan, const protocol::Prepared& prepared,
                            const Machine& machine) {
+  const job::Job& job = loaded.job;
   const bool built_in = job.trainer.command.empty();
   return {
       .threads = std::max(1, machine.cores / job.cluster.devices),
@@ -49,6 +51,7 @@ protocol::Start make_start(const job::Job& job, const Plan& plan, const protocol
       .trainer_command =
           built_in ? process::python_module(machine.python, "baton._grpo") : job.trainer.command,
       .trainer_directory = built_in ? "" : job.trainer.working_directory.string(),
+      .server = plan_server(loaded, plan, prepared, machine),
   };
 }
 
@@ -75,7 +78,7 @@ std::vector<int> other_sources_of(const Placement& placement, int device) {
 std::vector<int> fed_by(const Placement& placement, int device) {
   std::vector<int> workers;
   for (int other = 0; other < placement.engine_devices; ++other) {
-    if (other != device &&
+    if (other != device && placement.has_engine(other) &&
         (placement.trainer_on(device) || placement.engine_on(other) == placement.engine_on(device))) {
       workers.push_back(other);
     }
@@ -99,7 +102,7 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
           .hardware = plan.hardware,
           .memory = plan.memory,
           .welcome = make_welcome(loaded, plan, prepared),
-          .start = make_start(job, plan, prepared, machine),
+          .start = make_start(loaded, plan, prepared, machine),
           .sampling = {job.rollout.max_new_tokens, job.rollout.temperature, job.rollout.top_p,
                        prepared.stop_tokens},
           .prepare = {{loaded.json}},
@@ -122,7 +125,13 @@ protocol::Start start_for(const Setup& setup, int device, int life) {
   if (start.engine) {
     start.other_sources = other_sources_of(placement, device);
   }
-  if (start.engine && placement.engine_ranks > 1) {
+  if (start.engine && start.server) {
+    for (const int spanned : placement.devices_behind(device)) {
+      start.server->devices.push_back(setup.hardware.name_of(spanned));
+    }
+    start.server->log = setup.job.run_dir / fmt::format("engine-{}.log", placement.engine_on(device));
+  }
+  if (start.engine && placement.workers_per_engine() > 1) {
     start.engine_rank = {placement.engine_rank_on(device),
                          {setup.job.engine.parallel},
                          engine_rendezvous(setup, placement.engine_on(device), life).value(),
@@ -143,7 +152,7 @@ protocol::Welcome welcome_for(const Setup& setup, int device, protocol::Version 
 }
 
 std::optional<std::string> engine_rendezvous(const Setup& setup, int engine, int life) {
-  if (setup.placement.engine_ranks == 1) {
+  if (setup.placement.workers_per_engine() == 1) {
     return std::nullopt;
   }
   return setup.sockets / fmt::format("rendezvous-{}-engine-{}", life, engine);

@@ -24,6 +24,12 @@ void Core::advance() {
 // Work that waits for someone to be free or back, rather than for its stage to begin.
 void Core::dispatch() {
   const Limit rollout_limit{setup_.job.rollout.timeout, "rollout.timeout"};
+  for (int engine = 0; engine < placement().engines(); ++engine) {
+    const bool is_needed = stage_ != Stage::halt && !winding_down_ && step() <= setup_.job.schedule.steps;
+    if (engines_[engine].awaits_launch && is_needed && has_room_to_start(engine)) {
+      relaunch_engine(engine);
+    }
+  }
   if (stage_ == Stage::generate) {
     for (int engine = 0; engine < placement().engines(); ++engine) {
       if (auto samples = engines_[engine].is({Health::serving}) ? rollout_->assign(engine) : std::nullopt) {
@@ -57,7 +63,9 @@ bool Core::stage_is_over() const {
     case Stage::await_trainers:
       return !next_checkpoint_;
     case Stage::await_engines:
-      return std::ranges::any_of(engines_, &Engine::is_up);
+      return std::ranges::any_of(engines_, &Engine::is_up) || engines_.any_awaits_launch();
+    case Stage::await_servers:
+      return !must_trainers_wait();
     default:
       return true;
   }
@@ -124,7 +132,7 @@ void Core::begin_stage_for_engine(int index) {
   if (!engine.is_up()) {
     return;
   }
-  const Lease& lease = leases_[placement().devices_of(index).front()];
+  const Lease& lease = leases_[placement().workers_of(index).front()];
   if (stage_ == Stage::sleep_engines && setup_.memory.offload && lease.holds(Holding::engine_weights)) {
     engine.health = Health::stale;
     engine.holds.reset();
@@ -148,8 +156,8 @@ void Core::begin_stage_for_engine(int index) {
 }
 
 void Core::wake_engine(int engine, Holding holding, Tag tag) {
-  for (const int device : placement().devices_of(engine)) {
-    if (leases_[device].holds(holding) || !take(device, {holding})) {
+  for (const int device : placement().workers_of(engine)) {
+    if (leases_[device].holds(holding) || !take_for_engine(device, {holding})) {
       return;
     }
     ask({PeerRole::worker, device}, WakeUp{installing(), {tag}}, worker_limit());
@@ -163,6 +171,9 @@ void Core::begin_stage_for_trainer(int rank) {
   const bool offload = setup_.memory.offload;
   switch (stage_) {
     case Stage::load:
+      if (trainers_.is_holding(rank) && trainers_.duty(rank) == Duty::hello) {
+        welcome(rank);
+      }
       return await_trainer(rank, startup_limit());
     case Stage::await_trainers:
       return await_trainer(rank, trainer_limit());
@@ -187,6 +198,12 @@ void Core::begin_stage_for_trainer(int rank) {
         ask(trainer, Sleep{version_, {Tag::optimizer}, true}, offloading);
       }
       return;
+    case Stage::make_room:
+      if (!engines_.any_awaits_launch() || std::ranges::any_of(engines_, &Engine::is_up) ||
+          !leases_[device].holds(Holding::trainer_weights)) {
+        return;
+      }
+      [[fallthrough]];
     case Stage::sleep_trainers:
       if (offload) {
         on_offer_ = false;
@@ -226,7 +243,7 @@ void Core::ask(Peer peer, Message request, Limit limit) {
 }
 
 void Core::ask_ranks(int engine, const Message& request, Limit limit) {
-  for (const int device : placement().devices_of(engine)) {
+  for (const int device : placement().workers_of(engine)) {
     ask({PeerRole::worker, device}, request, limit);
   }
 }

@@ -69,6 +69,9 @@ std::vector<std::string> summarize_job(const Plan& plan, const protocol::Prepare
   lines.push_back(
       fmt::format("data: {} prompts, the longest of {} tokens", prepared.rows, prepared.longest_prompt));
   lines.push_back(describe_devices(plan));
+  if (plan.placement.servers && plan.memory.offload && !plan.hardware.on_gpus) {
+    lines.emplace_back("on CPUs, a server that sleeps frees no memory");
+  }
   lines.push_back(describe_memory(plan.memory));
   lines.push_back(fmt::format("update: {}copy, {}{}", plan.model.restores() ? "restore, " : "",
                               plan.model.finalizes() ? "finalize, " : "", fmt::join(plan.checks, ", ")));

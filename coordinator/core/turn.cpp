@@ -23,15 +23,16 @@ Agenda install() {
 Agenda opening() { return Agenda{join, load} + install(); }
 
 Agenda turn() {
-  return Agenda{take_prompts, generate, score, await_trainers, sleep_engines, wake_trainers, train} +
+  return Agenda{take_prompts,  generate,      score,         await_trainers,
+                sleep_engines, await_servers, wake_trainers, train} +
          install();
 }
 
-Agenda closing() { return {await_trainers, sleep_engines, wake_trainers, save, leave}; }
+Agenda closing() { return {await_trainers, sleep_engines, await_servers, wake_trainers, save, leave}; }
 
 Agenda second_round(Stage review) {
-  return Agenda{sleep_kv_cache, wake_trainer_weights, republish, await_engines} + copy_weights() +
-         (review == review_gates ? open_gates() : Agenda{});
+  return Agenda{sleep_kv_cache, make_room, await_servers, wake_trainer_weights, republish, await_engines} +
+         copy_weights() + (review == review_gates ? open_gates() : Agenda{});
 }
 
 Agenda repair() { return Agenda{await_trainers} + second_round(review_gates) + Agenda{end_repair, generate}; }
@@ -51,6 +52,7 @@ std::optional<protocol::Phase> phase_of(Stage stage) {
     case sleep_kv_cache:
     case sleep_optimizer:
     case sleep_trainers:
+    case make_room:
       return Phase::sleep;
     case wake_trainers:
     case wake_trainer_weights:

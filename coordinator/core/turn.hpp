@@ -14,7 +14,7 @@ BOOST_DEFINE_ENUM_CLASS(Stage, join, load, take_prompts, generate, score, await_
                         wake_trainers, train, compare_trainers, sleep_optimizer, wake_weights, pause, update,
                         review_copy, sleep_trainers, wake_kv_cache, resume, review_gates, commit, save, leave,
                         roll_call, judge, sleep_kv_cache, wake_trainer_weights, republish, await_engines,
-                        end_repair, dismiss, wind_down, stop, halt)
+                        make_room, await_servers, end_repair, dismiss, wind_down, stop, halt)
 
 using Agenda = std::deque<Stage>;
 

@@ -15,10 +15,27 @@ namespace {
 namespace json = boost::json;
 
 /// Keys, and whole sections, that no checkpoint depends on. A key that is not listed must stay as it was.
-constexpr auto kFreeKeys = std::to_array<std::string_view>(
-    {"run_dir", "reward", "rollout.max_new_tokens", "rollout.temperature", "rollout.top_p", "rollout.timeout",
-     "schedule.steps", "schedule.checkpoint_every", "cluster", "trainer.working_directory", "trainer.timeout",
-     "trainer.logprob_alarm", "engine.max_batch", "update", "recovery", "faults"});
+constexpr auto kFreeKeys = std::to_array<std::string_view>({"run_dir",
+                                                            "reward",
+                                                            "rollout.max_new_tokens",
+                                                            "rollout.temperature",
+                                                            "rollout.top_p",
+                                                            "rollout.timeout",
+                                                            "schedule.steps",
+                                                            "schedule.checkpoint_every",
+                                                            "cluster",
+                                                            "trainer.working_directory",
+                                                            "trainer.timeout",
+                                                            "trainer.logprob_alarm",
+                                                            "engine.max_batch",
+                                                            "engine.python",
+                                                            "engine.url",
+                                                            "engine.options",
+                                                            "engine.transport",
+                                                            "engine.kv_cache",
+                                                            "update",
+                                                            "recovery",
+                                                            "faults"});
 
 /// These decide the number of trainer ranks, each of which has its own part of a checkpoint.
 constexpr auto kRankKeys =

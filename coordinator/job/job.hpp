@@ -97,12 +97,28 @@ struct Trainer {
   double logprob_alarm;
 };
 
+/// An engine that is a program of its own.
+struct Server {
+  /// "vllm" or "sglang".
+  std::string kind;
+  std::optional<std::string> python;
+  std::optional<std::string> url;
+  /// JSON text.
+  std::string options;
+  /// "auto", "disk" or "tensor".
+  std::string transport;
+  /// On each device. Absent means a full batch at full length.
+  std::optional<Bytes> kv_cache;
+};
+
 struct Engine {
   /// "auto", "canonical", "transposed", "blocked" or "prefer_blocked".
   std::string moe_layout;
   int max_batch;
   /// JSON text, with every size filled in.
   std::string parallel;
+  /// Absent for the built-in engine.
+  std::optional<Server> server;
 };
 
 struct Update {

@@ -4,10 +4,12 @@
 #include <boost/describe/enum_from_string.hpp>
 #include <optional>
 
+#include "coordinator/job/advice.hpp"
 #include "coordinator/job/faults.hpp"
 #include "coordinator/job/node.hpp"
 #include "coordinator/job/parallel_sizes.hpp"
 #include "coordinator/job/schema.hpp"
+#include "protocol/servers.hpp"
 
 namespace baton::job {
 namespace {
@@ -22,6 +24,7 @@ class Rules {
   void check() {
     check_cluster();
     check_parallel();
+    check_engine();
     check_trainer();
     check_recovery();
     if (is("engine.moe_layout", "blocked") && is("model.dtype", "float32")) {
@@ -101,6 +104,74 @@ class Rules {
     } else {
       refuse(key, "{}, but {} is {}. Set cluster.devices to {} or a multiple of it", span,
              cite("cluster.devices"), devices, ranks);
+    }
+  }
+
+  void check_engine() {
+    const auto refuse_all = [&](std::initializer_list<std::string> keys, const std::string& because) {
+      for (const std::string& key : keys) {
+        if (is_set(key)) {
+          refuse(key, "has no effect while {}. Remove one of the two", because);
+        }
+      }
+    };
+    if (find("engine.kind") == nullptr) {
+      return;
+    }
+    const std::string kind = fmt::format("{} is {}", cite("engine.kind"), text("engine.kind"));
+    if (!is("engine.kind", "sglang") && !is("engine.transport", "auto")) {
+      refuse_all({"engine.transport"}, kind);
+    }
+    if (is("engine.kind", "torch")) {
+      refuse_all({"engine.python", "engine.options", "engine.url", "engine.kv_cache"}, kind);
+      return;
+    }
+    if (!is("engine.moe_layout", "auto")) {
+      refuse_all({"engine.moe_layout"}, kind + ", which lays out its own weights");
+    }
+    check_server_sizes();
+    if (is_set("engine.url")) {
+      refuse_all({"engine.python", "engine.options"}, cite("engine.url") + " names a server that is running");
+      check_url();
+    } else if (is_set("engine.options")) {
+      for (const auto& [name, value] : find("engine.options")->as_object()) {
+        if (const auto obstacle = protocol::option_obstacle(text("engine.kind"), name, value)) {
+          refuse("engine.options", "{} {}", quote(name), *obstacle);
+        }
+      }
+    }
+  }
+
+  void check_server_sizes() {
+    const auto tp = integer("engine.parallel.tp");
+    const auto ep = integer("engine.parallel.ep");
+    for (const std::string name : {"ranks", "mlp_tp", "o_proj_tp", "lm_head_tp", "embedding_tp"}) {
+      if (const std::string key = "engine.parallel." + name; tp && is_set(key) && integer(key) != tp) {
+        refuse(key, "a server has one size for this, which is {}: {}. Remove this",
+               cite("engine.parallel.tp"), *tp);
+      }
+    }
+    if (tp && ep > 1 && (is("engine.kind", "vllm") ? ep != tp : *tp % *ep != 0)) {
+      refuse("engine.parallel.ep", "{} needs an ep that {} {}, which is {}. Give one that does, or raise tp",
+             text("engine.kind"), is("engine.kind", "vllm") ? "equals" : "divides",
+             cite("engine.parallel.tp"), *tp);
+    }
+    if (is("engine.parallel.expert_placement", "round_robin")) {
+      refuse("engine.parallel.expert_placement", "a server places its own experts. Remove this");
+    }
+  }
+
+  void check_url() {
+    if (!protocol::parse_loopback_url(text("engine.url"))) {
+      refuse("engine.url",
+             "{} is not a port of this machine, whose memory the server must map. Write it as "
+             "http://127.0.0.1:8000",
+             quote(text("engine.url")));
+    }
+    const auto devices = engine_devices();
+    if (const auto ranks = integer("engine.parallel.ranks"); devices && ranks && *devices > *ranks) {
+      refuse("engine.url", "names one server, and the job has {} engines. Set engine.parallel.tp to {}",
+             *devices / *ranks, *devices);
     }
   }
 

@@ -164,8 +164,14 @@ Key trainer_keys() {
 
 Key engine_keys() {
   return group("engine", {
-      default_only(one_of("kind", {"torch", "vllm", "sglang"}, "torch", "The inference engine."),
-                   "Use torch, the built-in engine"),
+      one_of("kind", {"torch", "vllm", "sglang"}, "torch", "The built-in engine, or a [server](servers.md)."),
+      {"python", file, kUnset, "The interpreter of the environment that has the server. Unset: Baton's own."},
+      {"options", free_mapping, kUnset, "The server's own command-line options, as in `{enforce_eager: true}`."},
+      {"url", text, kUnset, "A server on this machine to attach to, in place of launching one."},
+      one_of("transport", {"auto", "disk", "tensor"}, "auto",
+             "How weights reach SGLang. `auto` is `tensor` on GPUs or where a restore is needed, and otherwise `disk`."),
+      {"kv_cache", size, kUnset, "A server's KV cache on each device. Unset: `max_batch` samples at full length.",
+       {1, kMaxBytes}},
       one_of("moe_layout", {"auto", "canonical", "transposed", "blocked", "prefer_blocked"}, "auto",
              "How expert weights lie in the engine's memory. `blocked` needs unquantized `bfloat16`; "
              "`prefer_blocked` is that where it can be had, and otherwise `canonical`."),

@@ -100,6 +100,18 @@ Trainer to_trainer(Field trainer) {
           .logprob_alarm = trainer["logprob_alarm"].as<double>()};
 }
 
+std::optional<Server> to_server(Field engine) {
+  if (engine["kind"].as<std::string>() == "torch") {
+    return std::nullopt;
+  }
+  return Server{.kind = engine["kind"].as<std::string>(),
+                .python = engine["python"].maybe<std::string>(),
+                .url = engine["url"].maybe<std::string>(),
+                .options = engine.json_text_of("options").value(),
+                .transport = engine["transport"].as<std::string>(),
+                .kv_cache = engine["kv_cache"].maybe<Bytes>()};
+}
+
 Schedule to_schedule(Field schedule) {
   const int steps = schedule["steps"].maybe<int>().value_or(0);
   return {.steps = steps,
@@ -160,7 +172,8 @@ Job to_job(const json::value& resolved) {
       .trainer = to_trainer(job["trainer"]),
       .engine = {.moe_layout = job["engine"]["moe_layout"].as<std::string>(),
                  .max_batch = job["engine"]["max_batch"].as<int>(),
-                 .parallel = job["engine"].json_text_of("parallel").value()},
+                 .parallel = job["engine"].json_text_of("parallel").value(),
+                 .server = to_server(job["engine"])},
       .update = {.timeout = job["update"]["timeout"].as<Duration>(),
                  .digest = job["update"]["digest"].as<bool>(),
                  .probe = job["update"]["probe"].as<bool>(),

@@ -160,6 +160,7 @@ class Prepared(Message):
     gpu_memory: list[int]
     train_folder: str | None = None
     inputs: list[Input] | None = None
+    plugins: str | None = None
 
 
 class Describe(Message):
@@ -312,6 +313,8 @@ class Welcome(Message):
     served_folder: str | None = None
     quantization_config: dict[str, Any] | None = None
     checkpoint: str | None = None
+    worker: str | None = None
+    stop_tokens: list[int] | None = None
 
 
 class NextBatch(Message):

@@ -48,7 +48,7 @@ PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtyp
 _FIELDS = {
     "Start": """device threads python spill_folder model_folder dtype manifest quantization_config moe_layout
         max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults engine trainer source
-        feeds trainer_command trainer_directory engine_rank other_sources""",
+        feeds trainer_command trainer_directory engine_rank other_sources server""",
     "UpdateWeights": "version",
     "Updated": "digest traffic",
     "PhaseStarted": "version phase",
@@ -152,6 +152,7 @@ class WorkerRig:
             "faults": [],
             "trainer_command": [],
             "trainer_directory": "",
+            "server": None,
         } | settings
 
     def _launch(self, index):

@@ -74,6 +74,7 @@ class Task:
             probe=_probe(self._prompts, model),
             gpu_memory=described.gpu_memory,
             inputs=inputs,
+            plugins=str(Path(__file__).parents[1] / "plugins"),
         )
 
     def prompt_at(self, position: int) -> Prompt:
