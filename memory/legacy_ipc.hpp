@@ -16,7 +16,7 @@ struct IpcTicket {
 };
 
 struct IpcRegion {
-  /// It has its memory from the start, and keeps it. Only its reading and writing are of use.
+  /// It has its memory from the start, and keeps it. Only kernels write to it.
   std::unique_ptr<Region> region;
   IpcTicket ticket;
 };

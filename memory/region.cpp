@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "memory/backends.hpp"
+#include "memory/legacy_ipc.hpp"
 
 namespace baton::memory {
 
@@ -45,5 +46,12 @@ std::unique_ptr<Region> reserve_region(std::string_view device, std::size_t size
   throw std::runtime_error(fmt::format("{} needs a Baton that was built with the CUDA toolkit", device));
 #endif
 }
+
+#ifndef BATON_HAS_CUDA
+IpcRegion allocate_ipc_region(int ordinal, std::size_t /*size*/) {
+  throw std::runtime_error(
+      fmt::format("cuda:{} needs a Baton that was built with the CUDA toolkit", ordinal));
+}
+#endif
 
 }  // namespace baton::memory

@@ -2,9 +2,12 @@ baton_library(worker
   agent.cpp arena.cpp gate.cpp intake.cpp lifecycle.cpp memory_server.cpp peers.cpp relay.cpp
   remote_source.cpp scale_share.cpp sources.cpp staging.cpp steps.cpp supervisor.cpp torch_engine.cpp
   weight_copy.cpp workbench.cpp
+  server/backlog.cpp server/call.cpp server/caller.cpp server/http.cpp server/launch.cpp
+  server/server_engine.cpp server/session.cpp server/vllm.cpp server/window_buffer.cpp
+  server/sglang.cpp
   transport/lane.cpp transport/shared_memory.cpp transport/transport.cpp)
 target_link_libraries(baton_worker
-  PUBLIC baton_memory baton_process baton_protocol baton_weights spdlog::spdlog)
+  PUBLIC baton_memory baton_process baton_protocol baton_weights Boost::json spdlog::spdlog)
 
 add_executable(baton-worker main.cpp)
 target_link_libraries(baton-worker PRIVATE baton_worker CLI11::CLI11)

@@ -5,6 +5,7 @@
 
 #include "process/python.hpp"
 #include "worker/remote_source.hpp"
+#include "worker/server/server_engine.hpp"
 #include "worker/torch_engine.hpp"
 
 namespace baton::worker {
@@ -61,7 +62,7 @@ void Agent::start(RequestId id, const Start& settings) {
       staging_.emplace(settings.device, settings.bucket_bytes, settings.engine, !settings.feeds.empty());
       memory_.offer("staging", {staging_->region->allocate(), staging_->region->size()});
     }
-    ScaleShare* scales = settings.engine ? &set_up_engine(settings) : nullptr;
+    ScaleShare* scales = settings.engine ? set_up_engine(settings) : nullptr;
     if (!settings.feeds.empty()) {
       relay_.emplace(loop_, peers_, *staging_, scales, memory_.path(), settings);
     }
@@ -90,7 +91,7 @@ void Agent::start_trainer(const Start& settings) {
   });
 }
 
-ScaleShare& Agent::set_up_engine(const Start& settings) {
+ScaleShare* Agent::set_up_engine(const Start& settings) {
   const UpdateRules rules{weights::parse_quantization_config(settings.quantization_config.text),
                           settings.digest, settings.probe.has_value()};
   const Duration timeout = from_seconds(settings.timeout_s);
@@ -104,15 +105,18 @@ ScaleShare& Agent::set_up_engine(const Start& settings) {
                                           make_transport(device, *staging_->region, memory_.path()),
                                           2 * timeout);
   };
-  auto engine = std::make_unique<TorchEngine>(loop_, peers_, memory_, *staging_, index_, settings, connect);
-  ScaleShare& scales = engine->scales();
-  auto command = process::python_side_command(settings.python, settings.threads,
-                                              process::python_module(settings.python, "baton._engine"));
-  command.arguments.insert(command.arguments.end(), {peers_.endpoint(), std::to_string(index_)});
+  std::unique_ptr<Engine> engine;
+  ScaleShare* scales = nullptr;
+  if (settings.server) {
+    engine = std::make_unique<server::ServerEngine>(loop_, memory_, *staging_, index_, settings, connect);
+  } else {
+    auto torch = std::make_unique<TorchEngine>(loop_, peers_, memory_, *staging_, index_, settings, connect);
+    scales = &torch->scales();
+    engine = std::move(torch);
+  }
   supervisor_.emplace(
       loop_, children_, peers_, [this](const Envelope& envelope) { uplink_.send(envelope); },
-      std::move(command), LifecycleSettings{.worker = index_, .rules = rules, .timeout = timeout},
-      std::move(engine));
+      LifecycleSettings{.worker = index_, .rules = rules, .timeout = timeout}, std::move(engine));
   return scales;
 }
 

@@ -25,8 +25,8 @@ class Agent {
   void serve(Request request);
   void start(protocol::RequestId id, const protocol::Start& settings);
   void start_trainer(const protocol::Start& settings);
-  /// Returns the scales that the engine shares with its other ranks.
-  ScaleShare& set_up_engine(const protocol::Start& settings);
+  /// Returns the scales that the engine shares with its other ranks, if it has any.
+  ScaleShare* set_up_engine(const protocol::Start& settings);
   void strike(const protocol::Strike& strike);
   std::string endpoint_of(int worker) const;
   void reply(protocol::RequestId id, protocol::Message body);

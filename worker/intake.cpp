@@ -2,16 +2,17 @@
 
 #include <fmt/core.h>
 
+#include "worker/arena.hpp"
+
 namespace baton::worker {
 
 using weights::Piece;
 using weights::Runs;
 
-Intake::Intake(const weights::Shard& shard, const weights::Destinations& destinations, Arena& arena,
+Intake::Intake(const weights::Shard& shard, const weights::Destinations& destinations, memory::Region& arena,
                Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device,
                bool digest)
     : destinations_(destinations),
-      arena_(arena),
       staging_(staging),
       kernels_(std::move(kernels)),
       workbench_(destinations, arena, *kernels_, device,
@@ -47,12 +48,15 @@ protocol::Fill Intake::fill_request(const weights::Plan& plan, protocol::Version
 void Intake::begin(std::shared_ptr<const weights::Plan> plan) {
   ledger_.emplace(destinations_, *plan);
   plan_ = std::move(plan);
-  // Pieces are written as they come, so experts that did not sleep are first put back in that form.
-  arena_.to_canonical();
-  workbench_.write_shapes(*ledger_);
+  window_ = 0;
+  workbench_.write_shapes(window_, *ledger_);
 }
 
 void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
+  if (const std::size_t window = plan_->buckets[bucket].window; window > window_) {
+    window_ = window;
+    workbench_.write_shapes(window_, *ledger_);
+  }
   transfers_.clear();
   for_each_run(*plan_, bucket, [&](const Piece& piece, const Runs& run, std::uint64_t offset) {
     const weights::Target& target = destinations_.targets[piece.target];
@@ -78,6 +82,16 @@ void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
   if (round) {
     workbench_.quantize(destinations_.rounds[*round], *ledger_);
   }
+}
+
+Outcome Intake::check_coverage() const {
+  const auto& [read, experts_read, payload, scales] = ledger().traffic();
+  return {.failure = labelled("coverage", ledger().coverage_fault()),
+          .traffic = protocol::Traffic{read, experts_read, payload, scales}};
+}
+
+Outcome Intake::check_digest(std::span<const kernels::Digest> read_back) const {
+  return {.failure = labelled("digest", ledger().digest_fault(read_back)), .digest = ledger().total()};
 }
 
 void Intake::corrupt(std::size_t bucket) { flip_bit(*staging_.region, staging_.intake_slot(bucket)); }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "worker/lifecycle.hpp"
 #include "worker/staging.hpp"
 #include "worker/workbench.hpp"
 
@@ -13,13 +14,14 @@ namespace baton::worker {
 class Intake {
  public:
   /// The destinations, the arena and the staging buffer outlive it.
-  Intake(const weights::Shard& shard, const weights::Destinations& destinations, Arena& arena,
+  Intake(const weights::Shard& shard, const weights::Destinations& destinations, memory::Region& arena,
          Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device, bool digest);
 
   /// These two read nothing that changes, so any thread may call them.
   std::shared_ptr<const weights::Plan> make_plan(std::span<const weights::Offer> offers) const;
   protocol::Fill fill_request(const weights::Plan& plan, protocol::Version version, std::size_t bucket) const;
 
+  /// The arena must be in the form that a checkpoint has, as pieces are written as they come.
   void begin(std::shared_ptr<const weights::Plan> plan);
   /// Takes buckets in the plan's order. `sent` has the sender's digests, if `fill_request` asked for them.
   void absorb(std::size_t bucket, std::span<const kernels::Digest> sent);
@@ -27,6 +29,9 @@ class Intake {
 
   /// Of the update begun last.
   const weights::Ledger& ledger() const { return ledger_.value(); }
+  Outcome check_coverage() const;
+  /// `read_back` has a digest for each target.
+  Outcome check_digest(std::span<const kernels::Digest> read_back) const;
 
  private:
   /// Calls `visit(piece, run, offset in the staging buffer)`.
@@ -34,13 +39,13 @@ class Intake {
   void for_each_run(const weights::Plan& plan, std::size_t bucket, const Visit& visit) const;
 
   const weights::Destinations& destinations_;
-  Arena& arena_;
   Staging& staging_;
   std::unique_ptr<kernels::Kernels> kernels_;
   Workbench workbench_;
   bool digest_;
   std::shared_ptr<const weights::Plan> plan_;
   std::optional<weights::Ledger> ledger_;
+  std::size_t window_ = 0;
   std::vector<kernels::Transfer> transfers_;
   std::vector<kernels::TransferDigests> seen_;
 };

@@ -21,6 +21,12 @@ struct Outcome {
   std::optional<protocol::Traffic> traffic;
 };
 
+/// A fault, with the name of the check that found it.
+inline std::optional<std::string> labelled(const std::string& check,
+                                           const std::optional<std::string>& fault) {
+  return fault ? std::optional(check + ": " + *fault) : std::nullopt;
+}
+
 // Events
 
 struct Request {

@@ -29,9 +29,10 @@ void Peers::expect(Peer peer) {
 }
 
 void Peers::dismiss(PeerRole role) {
-  Callee& callee = callees_.at(role);
-  hub_.dismiss(callee.peer);
-  callee = Callee{callee.peer};
+  if (const auto found = callees_.find(role); found != callees_.end()) {
+    hub_.dismiss(found->second.peer);
+    found->second = Callee{found->second.peer};
+  }
 }
 
 void Peers::call(PeerRole role, Message body, OnReply on_reply) {

@@ -14,12 +14,11 @@ Error start_failure(int worker, std::string_view cause) {
 }
 
 Supervisor::Supervisor(process::Loop& loop, process::Children& children, Peers& peers, Send send,
-                       process::Command command, LifecycleSettings settings, std::unique_ptr<Engine> engine)
+                       LifecycleSettings settings, std::unique_ptr<Engine> engine)
     : loop_(loop),
       children_(children),
       peers_(peers),
       send_(std::move(send)),
-      command_(std::move(command)),
       settings_(std::move(settings)),
       engine_(std::move(engine)) {}
 
@@ -38,15 +37,18 @@ void Supervisor::start(RequestId id, const StartEngine& how, bool asleep) {
     return;
   }
   try {
-    const auto process = children_.spawn(command_, [this](const process::Exit& exit) { on_exit(exit); });
+    std::optional<process::ChildId> process;
+    if (const auto command = engine_->launch()) {
+      process = children_.spawn(*command, [this](const process::Exit& exit) { on_exit(exit); });
+    }
     run_ = std::make_shared<Run>(Run{process, settings_});
-  } catch (const std::system_error& error) {
+  } catch (const std::exception& error) {
+    peers_.dismiss(PeerRole::engine);
     reply(id, start_failure(settings_.worker, error.what()));
     return;
   }
   run_->settings.asleep = asleep;
   run_->settings.faults = how.faults;
-  peers_.expect({PeerRole::engine, settings_.worker});
   const Steps steps = asleep ? Steps{} : wake_steps({.weights = true, .kv_cache = true});
   engine_->start(how.rendezvous,
                  while_running([this, id, steps](const Outcome& outcome) { prepare(id, steps, outcome); }));
@@ -84,27 +86,29 @@ void Supervisor::stop(RequestId id) {
     reply(admitted, Error{ErrorCode::failed, fmt::format("engine {} was stopped", settings_.worker)});
   }
   peers_.dismiss(PeerRole::engine);
-  children_.dismiss(run->process, [this] {
-    // Where that fails, as on a GPU whose context is broken, only a new worker will do.
-    engine_->release([this](const Outcome& outcome) {
-      for (const RequestId stop : std::exchange(stops_, {})) {
-        reply(stop, outcome.failure
-                        ? Message(Error{ErrorCode::failed,
-                                        fmt::format("worker {} cannot free its engine's memory: {}",
-                                                    settings_.worker, *outcome.failure)})
-                        : Ok{});
-      }
-    });
+  run->process ? children_.dismiss(*run->process, [this] { release(); }) : release();
+}
+
+void Supervisor::release() {
+  // Where that fails, as on a GPU whose context is broken, only a new worker will do.
+  engine_->release([this](const Outcome& outcome) {
+    for (const RequestId stop : std::exchange(stops_, {})) {
+      reply(stop, outcome.failure ? Message(Error{ErrorCode::failed,
+                                                  fmt::format("worker {} cannot free its engine's memory: {}",
+                                                              settings_.worker, *outcome.failure)})
+                                  : Ok{});
+    }
   });
 }
 
 void Supervisor::on_exit(const process::Exit& exit) {
+  const std::string how = engine_->describe(exit);
   if (is_ready()) {
-    handle(EngineLost{exit.how});
+    handle(EngineLost{how});
   }
   // Its last answer may still be on the way, and must not finish a start.
   peers_.dismiss(PeerRole::engine);
-  send_(Envelope::notice(ProcessExited{PeerRole::engine, exit.clean, exit.how, exit.killed}));
+  send_(Envelope::notice(ProcessExited{PeerRole::engine, exit.clean, how, exit.killed}));
 }
 
 void Supervisor::handle(Event event) {
@@ -138,7 +142,11 @@ void Supervisor::carry_out(Crash& /*crash*/) {
   std::raise(SIGKILL);
 }
 
-void Supervisor::carry_out(StrikeEngine& strike) { children_.signal(run_->process, signal_for(strike.blow)); }
+void Supervisor::carry_out(StrikeEngine& strike) {
+  if (run_->process) {
+    children_.signal(*run_->process, signal_for(strike.blow));
+  }
+}
 
 void Supervisor::reply(RequestId id, Message body) { send_(Envelope::reply(id, std::move(body))); }
 

@@ -19,7 +19,7 @@ class Supervisor {
   using Send = std::function<void(const protocol::Envelope&)>;
 
   Supervisor(process::Loop& loop, process::Children& children, Peers& peers, Send send,
-             process::Command command, LifecycleSettings settings, std::unique_ptr<Engine> engine);
+             LifecycleSettings settings, std::unique_ptr<Engine> engine);
 
   /// Each of these two answers the request when it is done.
   void start(protocol::RequestId id, const protocol::StartEngine& how, bool asleep);
@@ -28,14 +28,12 @@ class Supervisor {
   /// Whether there is a lifecycle to take requests.
   bool is_ready() const { return run_ && run_->lifecycle; }
   void serve(Request request) { handle(std::move(request)); }
-  std::optional<process::ChildId> process() const {
-    return run_ ? std::optional(run_->process) : std::nullopt;
-  }
+  std::optional<process::ChildId> process() const { return run_ ? run_->process : std::nullopt; }
 
  private:
   /// From a start to the next stop.
   struct Run {
-    process::ChildId process;
+    std::optional<process::ChildId> process;
     LifecycleSettings settings;
     std::optional<Lifecycle> lifecycle;
     /// The requests that passed the gate, and that the engine has yet to answer.
@@ -47,6 +45,7 @@ class Supervisor {
   auto while_running(Continuation continuation);
 
   void prepare(protocol::RequestId id, Steps steps, const Outcome& so_far);
+  void release();
   void on_exit(const process::Exit& exit);
   void handle(Event event);
   void carry_out(Perform& step);
@@ -61,7 +60,6 @@ class Supervisor {
   process::Children& children_;
   Peers& peers_;
   Send send_;
-  process::Command command_;
   LifecycleSettings settings_;
   std::unique_ptr<Engine> engine_;
   std::shared_ptr<Run> run_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "process/python.hpp"
 #include "weights/probe.hpp"
 #include "worker/device_kernels.hpp"
 
@@ -30,16 +31,13 @@ weights::Shard shard_for(const Start& settings, const weights::Manifest& manifes
           place ? place->rank : 0};
 }
 
-std::optional<std::string> labelled(std::string_view check, const std::optional<std::string>& fault) {
-  return fault ? std::optional(fmt::format("{}: {}", check, *fault)) : std::nullopt;
-}
-
 }  // namespace
 
 TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory, Staging& staging,
                          int worker, Start settings, Sources::Connect connect)
     : peers_(peers),
       memory_(memory),
+      worker_(worker),
       settings_(std::move(settings)),
       manifest_(weights::Manifest::parse(settings_.manifest.text)),
       shard_(shard_for(settings_, manifest_)),
@@ -48,12 +46,23 @@ TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory
       arena_(shard_, destinations_, layout_for(settings_, shard_), *kernels_, settings_.device,
              staging.bucket_bytes),
       // The trainer copies at the same time, on the other half of the cores.
-      intake_(shard_, destinations_, arena_, staging, make_kernels(settings_.device, settings_.threads / 2),
-              settings_.device, settings_.digest),
+      intake_(shard_, destinations_, arena_.region(), staging,
+              make_kernels(settings_.device, settings_.threads / 2), settings_.device, settings_.digest),
       background_(loop),
       scales_(background_, destinations_, arena_, staging, *kernels_),
       sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
-      copy_(background_, sources_, intake_, scales_) {}
+      copy_(background_, sources_, intake_,
+            // Experts that did not sleep are still in the engine's layout.
+            {.prepare = [this] { arena_.to_canonical(); },
+             .settle = [this](Version version, const auto& failure) { scales_.settle(version, failure); }}) {}
+
+std::optional<process::Command> TorchEngine::launch() {
+  auto command = process::python_side_command(settings_.python, settings_.threads,
+                                              process::python_module(settings_.python, "baton._engine"));
+  command.arguments.insert(command.arguments.end(), {peers_.endpoint(), std::to_string(worker_)});
+  peers_.expect({PeerRole::engine, worker_});
+  return command;
+}
 
 void TorchEngine::start(const std::optional<std::string>& rendezvous, OnOutcome done) {
   LoadModel load{.model_folder = settings_.model_folder,
@@ -110,11 +119,12 @@ void TorchEngine::perform(const Perform& step, OnOutcome done) {
     case Action::restore:
       return on_memory([this](Outcome&) { arena_.to_canonical(); });
     case Action::copy:
+      scales_.withdraw();
       return copy_.start(step, std::move(done));
     case Action::finalize:
       return on_memory([this, sabotage = step.sabotage](Outcome&) { finalize(sabotage); });
     case Action::check_coverage:
-      return on_memory([this](Outcome& outcome) { check_coverage(outcome); });
+      return on_memory([this](Outcome& outcome) { outcome = intake_.check_coverage(); });
     case Action::check_digest:
       return on_memory([this](Outcome& outcome) { check_digest(outcome); });
     case Action::probe:
@@ -169,15 +179,8 @@ void TorchEngine::finalize(const std::optional<Fault>& sabotage) {
   }
 }
 
-void TorchEngine::check_coverage(Outcome& outcome) {
-  outcome.failure = labelled("coverage", intake_.ledger().coverage_fault());
-  const auto& [read, experts_read, payload, scales] = intake_.ledger().traffic();
-  outcome.traffic = Traffic{read, experts_read, payload, scales};
-}
-
 void TorchEngine::check_digest(Outcome& outcome) {
-  outcome.failure = labelled("digest", intake_.ledger().digest_fault(arena_.read_back()));
-  outcome.digest = intake_.ledger().total();
+  outcome = intake_.check_digest(arena_.read_back());
   if (outcome.failure && arena_.awaits_finalize()) {
     *outcome.failure += "; finalize has not turned them into the layout that the engine reads";
   }

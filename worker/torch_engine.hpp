@@ -5,6 +5,7 @@
 #include "worker/arena.hpp"
 #include "worker/engine.hpp"
 #include "worker/memory_server.hpp"
+#include "worker/scale_share.hpp"
 #include "worker/weight_copy.hpp"
 
 namespace baton::worker {
@@ -18,6 +19,7 @@ class TorchEngine final : public Engine {
 
   ScaleShare& scales() { return scales_; }
 
+  std::optional<process::Command> launch() override;
   void start(const std::optional<std::string>& rendezvous, OnOutcome done) override;
   void release(OnOutcome done) override;
   void perform(const Perform& step, OnOutcome done) override;
@@ -29,13 +31,13 @@ class TorchEngine final : public Engine {
   void command(protocol::Message request, OnOutcome done);
   void run_on_memory(std::function<void(Outcome&)> work, OnOutcome done);
   void finalize(const std::optional<protocol::Fault>& sabotage);
-  void check_coverage(Outcome& outcome);
   void check_digest(Outcome& outcome);
   void probe(OnOutcome done);
   void map_weights(OnOutcome done);
 
   Peers& peers_;
   MemoryServer& memory_;
+  int worker_;
   protocol::Start settings_;
   weights::Manifest manifest_;
   weights::Shard shard_;

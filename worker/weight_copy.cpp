@@ -19,8 +19,8 @@ void sleep_unless_stopped(Duration duration, const std::stop_token& stop) {
 
 }  // namespace
 
-WeightCopy::WeightCopy(process::Background& background, Sources& sources, Intake& intake, ScaleShare& scales)
-    : background_(background), sources_(sources), intake_(intake), scales_(scales) {}
+WeightCopy::WeightCopy(process::Background& background, Sources& sources, Intake& intake, Hooks hooks)
+    : background_(background), sources_(sources), intake_(intake), hooks_(std::move(hooks)) {}
 
 template <class Continuation>
 auto WeightCopy::while_current(Continuation continuation) {
@@ -33,7 +33,6 @@ auto WeightCopy::while_current(Continuation continuation) {
 
 void WeightCopy::start(const Perform& step, Engine::OnOutcome done) {
   attempt_ = std::make_shared<Attempt>(Attempt{step, std::move(done)});
-  scales_.withdraw();
   consult();
 }
 
@@ -55,7 +54,13 @@ void WeightCopy::on_offers(Failure failure) {
     return;
   }
   // The background thread keeps order, so the ledger is open before the first bucket is read.
-  background_.run([this, plan = plan_] { intake_.begin(plan); }, while_current([this](Failure failure) {
+  const auto begin = [this, plan = plan_] {
+    if (hooks_.prepare) {
+      hooks_.prepare();
+    }
+    intake_.begin(plan);
+  };
+  background_.run(begin, while_current([this](Failure failure) {
                     if (failure || plan_->trainer_buckets == 0) {
                       on_progress(std::move(failure));
                     }
@@ -87,8 +92,15 @@ void WeightCopy::on_filled(std::size_t bucket, Message reply) {
     return;
   }
   attempt_->early.emplace(bucket, std::move(filled->digests));
-  while (auto next = attempt_->early.extract(attempt_->queued)) {
-    absorb(attempt_->queued++, std::move(next.mapped()));
+  queue_arrivals();
+}
+
+void WeightCopy::queue_arrivals() {
+  Attempt& attempt = *attempt_;
+  while (!attempt.window_is_full && attempt.early.contains(attempt.queued)) {
+    const std::size_t bucket = attempt.queued++;
+    attempt.window_is_full = hooks_.deliver && plan_->ends_window(bucket);
+    absorb(bucket, std::move(attempt.early.extract(bucket).mapped()));
   }
 }
 
@@ -108,13 +120,35 @@ void WeightCopy::absorb(std::size_t bucket, std::vector<kernels::Digest> sent) {
       },
       while_current([this, bucket](const Failure& failure) {
         ++attempt_->absorbed;
-        on_progress(failure ? Failure(fmt::format("bucket {}: {}", bucket, *failure)) : std::nullopt);
+        if (!failure && attempt_->window_is_full && attempt_->absorbed == attempt_->queued) {
+          deliver(plan_->buckets[bucket].window);
+        } else {
+          on_progress(failure ? Failure(fmt::format("bucket {}: {}", bucket, *failure)) : std::nullopt);
+        }
       }));
+}
+
+void WeightCopy::deliver(std::size_t window) {
+  // The trainer fills the next window's first buckets meanwhile.
+  request_more();
+  hooks_.deliver(window, while_current([this](Failure failure) {
+                   if (!failure) {
+                     attempt_->window_is_full = false;
+                     queue_arrivals();
+                   }
+                   on_progress(std::move(failure));
+                 }));
+}
+
+void WeightCopy::settle(Version version, const Failure& failure) const {
+  if (hooks_.settle) {
+    hooks_.settle(version, failure);
+  }
 }
 
 void WeightCopy::on_progress(Failure failure) {
   if (!failure && attempt_->absorbed == plan_->trainer_buckets) {
-    scales_.settle(attempt_->step.version, std::nullopt);
+    settle(attempt_->step.version, std::nullopt);
   }
   if (failure || attempt_->absorbed == plan_->buckets.size()) {
     finish({std::move(failure)});
@@ -141,7 +175,7 @@ void WeightCopy::abandon() {
 void WeightCopy::give_up(Attempt& attempt, const std::string& reason) {
   attempt.ended.request_stop();
   sources_.reset();
-  scales_.settle(attempt.step.version, reason);
+  settle(attempt.step.version, reason);
 }
 
 std::optional<std::string> WeightCopy::awaited() const {

@@ -7,7 +7,6 @@
 #include "process/background.hpp"
 #include "worker/engine.hpp"
 #include "worker/intake.hpp"
-#include "worker/scale_share.hpp"
 #include "worker/sources.hpp"
 
 namespace baton::worker {
@@ -16,7 +15,19 @@ namespace baton::worker {
 /// for a slot to be filled again only once it has read it, so a slow reader is never overtaken.
 class WeightCopy {
  public:
-  WeightCopy(process::Background& background, Sources& sources, Intake& intake, ScaleShare& scales);
+  using OnDone = std::function<void(process::Background::Failure)>;
+
+  /// What the engine does in the course of a copy. Any may be empty.
+  struct Hooks {
+    /// On the background thread, before the first write.
+    std::function<void()> prepare;
+    /// The trainers' buckets have all come, or will not.
+    std::function<void(protocol::Version, const process::Background::Failure&)> settle;
+    /// Takes a window that has been filled. The next is not written until it is done.
+    std::function<void(std::size_t window, OnDone)> deliver;
+  };
+
+  WeightCopy(process::Background& background, Sources& sources, Intake& intake, Hooks hooks);
 
   void start(const Perform& step, Engine::OnOutcome done);
   void abandon();
@@ -32,6 +43,8 @@ class WeightCopy {
     std::size_t requested = 0;
     std::size_t queued = 0;
     std::size_t absorbed = 0;
+    /// The last that was queued ends a window, which has yet to be delivered.
+    bool window_is_full = false;
     /// The digests of those that have arrived ahead of their turn.
     std::map<std::size_t, std::vector<kernels::Digest>> early;
     /// Cuts short a rehearsed delay, behind which a retry would have to wait.
@@ -46,7 +59,10 @@ class WeightCopy {
   void on_offers(std::optional<std::string> failure);
   void request_more();
   void on_filled(std::size_t bucket, protocol::Message reply);
+  void queue_arrivals();
   void absorb(std::size_t bucket, std::vector<kernels::Digest> sent);
+  void deliver(std::size_t window);
+  void settle(protocol::Version version, const process::Background::Failure& failure) const;
   void on_progress(process::Background::Failure failure);
   void finish(Outcome outcome);
   void give_up(Attempt& attempt, const std::string& reason);
@@ -56,7 +72,7 @@ class WeightCopy {
   process::Background& background_;
   Sources& sources_;
   Intake& intake_;
-  ScaleShare& scales_;
+  Hooks hooks_;
   std::shared_ptr<const weights::Plan> plan_;
   std::shared_ptr<Attempt> attempt_;
 };

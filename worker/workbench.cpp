@@ -2,14 +2,16 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace baton::worker {
 
 using weights::Band;
 using weights::Move;
 using weights::Target;
 
-Workbench::Workbench(const weights::Destinations& destinations, Arena& arena, kernels::Kernels& kernels,
-                     const std::string& device, std::uint64_t bytes)
+Workbench::Workbench(const weights::Destinations& destinations, memory::Region& arena,
+                     kernels::Kernels& kernels, const std::string& device, std::uint64_t bytes)
     : destinations_(destinations), arena_(arena), kernels_(kernels) {
   if (bytes > 0) {
     region_ = memory::reserve_region(device, bytes);
@@ -19,10 +21,15 @@ Workbench::Workbench(const weights::Destinations& destinations, Arena& arena, ke
 }
 
 std::byte* Workbench::address_of(const Target& target) const {
-  return (target.place == weights::Place::arena ? arena_.region() : *region_).data() + target.offset;
+  return (target.place == weights::Place::arena ? arena_ : *region_).data() + target.offset;
 }
 
-void Workbench::write_shapes(weights::Ledger& ledger) { carry_out(destinations_.shape_moves, ledger); }
+void Workbench::write_shapes(std::size_t window, weights::Ledger& ledger) {
+  std::vector<Move> moves;
+  std::ranges::copy_if(destinations_.shape_moves, std::back_inserter(moves),
+                       [&](const Move& move) { return destinations_.targets[move.target].window == window; });
+  carry_out(moves, ledger);
+}
 
 void Workbench::quantize(const weights::Round& round, weights::Ledger& ledger) {
   std::vector<kernels::IntQuantization> ints;

@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "memory/region.hpp"
 #include "weights/ledger.hpp"
-#include "worker/arena.hpp"
 
 namespace baton::worker {
 
@@ -12,13 +12,13 @@ namespace baton::worker {
 /// The destinations, the arena and the kernels outlive it.
 class Workbench {
  public:
-  Workbench(const weights::Destinations& destinations, Arena& arena, kernels::Kernels& kernels,
+  Workbench(const weights::Destinations& destinations, memory::Region& arena, kernels::Kernels& kernels,
             const std::string& device, std::uint64_t bytes);
 
   /// Of a target's first element, here or in the arena.
   std::byte* address_of(const weights::Target& target) const;
 
-  void write_shapes(weights::Ledger& ledger);
+  void write_shapes(std::size_t window, weights::Ledger& ledger);
   /// Leaves out bands that are not whole, which coverage then reports. Throws, naming the tensor and the
   /// place, for a value that cannot be quantized.
   void quantize(const weights::Round& round, weights::Ledger& ledger);
@@ -30,7 +30,7 @@ class Workbench {
   void carry_out(std::span<const weights::Move> moves, weights::Ledger& ledger);
 
   const weights::Destinations& destinations_;
-  Arena& arena_;
+  memory::Region& arena_;
   kernels::Kernels& kernels_;
   /// Null if nothing is quantized.
   std::unique_ptr<memory::Region> region_;

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "tests/weights/models.hpp"
+#include "worker/arena.hpp"
 #include "worker/device_kernels.hpp"
 #include "worker/intake.hpp"
 
@@ -91,13 +92,14 @@ struct Rank {
         kernels(make()),
         arena(shard, destinations, layout, *kernels, device, kBucket),
         staging(device, kBucket, true, false),
-        intake(shard, destinations, arena, staging, make(), device, true) {
+        intake(shard, destinations, arena.region(), staging, make(), device, true) {
     staging.region->allocate();
     arena.wake();
   }
 
   void pull(const Trainer& trainer) {
     plan = intake.make_plan(trainer.offers);
+    arena.to_canonical();
     intake.begin(plan);
     for (std::size_t bucket = 0; bucket < plan->trainer_buckets; ++bucket) {
       const std::vector<Floats>& tensors = trainer.memory[plan->buckets[bucket].origin];

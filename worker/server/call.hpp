@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <boost/json/value.hpp>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +33,9 @@ struct Call {
 };
 
 Calls operator+(Calls first, const Calls& second);
+
+/// The start of a server's text, on one line and in ASCII, since the wire takes only whole UTF-8.
+std::string excerpt(std::string_view text);
 
 /// Why a reply is a failure, in the server's own words, or nothing.
 std::optional<std::string> failure_in(const Reply& reply);
