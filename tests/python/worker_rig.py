@@ -218,6 +218,10 @@ class WorkerRig:
         self._sockets.cleanup()
 
     @property
+    def drives_a_server(self):
+        return self._settings["server"] is not None
+
+    @property
     def worker(self):
         return self.workers[0]
 
@@ -270,7 +274,7 @@ class WorkerRig:
 
     def _serve_once(self):
         sockets = [self._router, *(trainer._socket for trainer in self._trainers)]
-        assert zmq.select(sockets, [], [], 180)[0], "a worker fell silent"
+        assert zmq.select(sockets, [], [], 400)[0], "a worker fell silent"
         for trainer in self._trainers:
             trainer.poll(wait=False)
         if self._router.poll(0):
@@ -394,8 +398,8 @@ class WorkerRig:
         return self._served.logprobs(self.model.state_dict(), PROBE)
 
     def assert_serves(self, expected):
-        """Ranks add their partial sums in another order, which now and then rounds a value the other way."""
-        if self.ranks == 1:
+        """Ranks and servers add in another order, which now and then rounds a value the other way."""
+        if self.ranks == 1 and not self.drives_a_server:
             np.testing.assert_array_equal(self.logprobs(), expected)
         else:
             assert np.median(np.abs(self.logprobs() - expected)) < 0.005

@@ -123,11 +123,12 @@ class Vllm final : public Dialect {
   process::Command command(std::uint16_t port) const override {
     const json::object overrides{{"quantization_config", json::parse(settings_.quantization_config.text)}};
     process::Command command{
-        .arguments = {"-P", "-m", "vllm.entrypoints.cli.main", "serve", settings_.model_folder,
-                      "--host=127.0.0.1", fmt::format("--port={}", port), "--tokens-only",
-                      "--disable-uvicorn-access-log", "--load-format=dummy", "--dtype=" + settings_.dtype,
-                      "--hf-overrides=" + json::serialize(overrides), "--generation-config=vllm",
-                      "--logprobs-mode=processed_logprobs", fmt::format("--max-logprobs={}", kMostCandidates),
+        .arguments = {"-P", "-m", "vllm.entrypoints.launchers.api_server.entry",
+                      "--model=" + settings_.model_folder, "--host=127.0.0.1", fmt::format("--port={}", port),
+                      "--tokens-only", "--disable-uvicorn-access-log", "--load-format=dummy",
+                      "--dtype=" + settings_.dtype, "--hf-overrides=" + json::serialize(overrides),
+                      "--generation-config=vllm", "--logprobs-mode=processed_logprobs",
+                      fmt::format("--max-logprobs={}", kMostCandidates),
                       fmt::format("--max-model-len={}", server_.context),
                       fmt::format("--max-num-seqs={}", settings_.max_batch),
                       fmt::format("--kv-cache-memory-bytes={}", server_.kv_bytes),

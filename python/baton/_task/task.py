@@ -35,7 +35,10 @@ class Task:
         self._reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
         model = self._runnable_model(job["model"]["path"], "model.path")
         model.describe(job)
-        if obstacle := parallel_obstacle(model.config, job["engine"]["parallel"]):
+        engine = job["engine"]
+        if engine.get("kind", "torch") == "torch" and (
+            obstacle := parallel_obstacle(model.config, engine["parallel"])
+        ):
             size, reason = obstacle
             raise bad_input(f"engine.parallel.{size}", reason)
         if job["trainer"].get("activation_checkpointing") and not model.can_recompute:

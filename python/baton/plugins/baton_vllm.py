@@ -13,12 +13,15 @@ from math import prod
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.multiprocessing.reductions import rebuild_cuda_tensor
 from vllm.distributed.weight_transfer.base import WeightTransferEngine
 from vllm.distributed.weight_transfer.factory import WeightTransferEngineFactory
-from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
+from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
+from vllm.model_executor.model_loader import reload
 
+# Later releases choose between two ways of reloading, behind these names.
+_CHOOSES_A_RELOAD = hasattr(reload, "start_reload")
 _NAMES_SHOWN = 5
 # vLLM has other parameters that no checkpoint needs, such as the scales of its KV cache.
 _ALWAYS_LOADED = ("weight", "weight_packed", "bias")
@@ -55,14 +58,18 @@ class _Transfer(WeightTransferEngine):  # type: ignore[misc]
         self._received.clear()
         self._unfilled = {name for name, _ in self.model.named_parameters() if name.endswith(_ALWAYS_LOADED)}
         self.is_open = True
-        initialize_layerwise_reload(self.model)
+        (reload.start_reload if _CHOOSES_A_RELOAD else reload.initialize_layerwise_reload)(self.model)
 
     def receive_weights(self, update_info: _Window) -> None:
         filled = self.model.load_weights(self._take(**tensor) for tensor in update_info.tensors)
         self._unfilled = set() if filled is None else self._unfilled - set(filled)
 
     def finish_weight_update(self) -> None:
-        finalize_layerwise_reload(self.model, self.model_config)
+        if _CHOOSES_A_RELOAD:
+            reload.finish_reload(self.model, self.model_config, self.device)
+        else:
+            reload.finalize_layerwise_reload(self.model, self.model_config)
+        _repack_tied_layers(self.model)
         self.is_open = False
 
     def shutdown(self) -> None:
@@ -95,7 +102,9 @@ class Extension:
 
     def baton_check_settings(self, dtype: str) -> list[str]:
         settings = {
-            '--weight-transfer-config \'{"backend": "baton"}\'': isinstance(self.weight_transfer_engine, _Transfer),
+            '--weight-transfer-config \'{"backend": "baton"}\'': isinstance(
+                self.weight_transfer_engine, _Transfer
+            ),
             f"--dtype {dtype}": self.model_config.dtype == getattr(torch, dtype),
             "--logprobs-mode processed_logprobs": self.model_config.logprobs_mode == "processed_logprobs",
             "--generation-config vllm": self.model_config.generation_config == "vllm",
@@ -112,6 +121,16 @@ class Extension:
     def baton_audit(self) -> list[str]:
         complaints: list[str] = self.weight_transfer_engine.complaints()
         return complaints
+
+
+def _repack_tied_layers(model: nn.Module) -> None:
+    """vLLM repacks only the layer that it loaded, so on a CPU a tied head would keep its old weights."""
+    seen = set()
+    for layer in model.modules():
+        if isinstance(layer, VocabParallelEmbedding) and hasattr(layer, "weight"):
+            if id(layer.weight) in seen:
+                layer.quant_method.process_weights_after_loading(layer)
+            seen.add(id(layer.weight))
 
 
 def _some(names: Iterable[str]) -> str:

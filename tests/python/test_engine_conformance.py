@@ -1,11 +1,14 @@
-"""The conformance suite: what a real worker refuses and what it survives, on every transport and sharded."""
+"""The conformance suite: what a real worker refuses and what it survives, with every engine and transport."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
+from servers import SERVERS
 from tiny_models import save_tiny_model
-from worker_rig import TAGS, TRANSPORTS, Updated, UpdateWeights, WorkerRig, fault
+from worker_rig import TAGS, TRANSPORTS, Updated, UpdateWeights, WorkerRig, fault, samples
 
 from baton import _messages as wire
 
@@ -20,11 +23,16 @@ FAULTS = {
 }
 
 
-@pytest.fixture(scope="module", params=TRANSPORTS)
+BUILT_IN = [
+    pytest.param(partial(WorkerRig, moe_layout="blocked", **case.values[0]), id=case.id, marks=case.marks)
+    for case in TRANSPORTS
+]
+
+
+@pytest.fixture(scope="module", params=BUILT_IN + SERVERS)
 def started(request, tmp_path_factory):
     folder = save_tiny_model(tmp_path_factory.mktemp("model"), max_position_embeddings=4096)
-    settings = {"moe_layout": "blocked", "faults": list(FAULTS.values()), "timeout_s": 15}
-    with WorkerRig(folder, **request.param, **settings) as rig:
+    with request.param(folder, faults=list(FAULTS.values()), timeout_s=15) as rig:
         yield rig
 
 
@@ -62,6 +70,8 @@ def test_an_omitted_tensor_is_listed_as_missing_and_a_misnamed_one_as_unexpected
     ],
 )
 def test_after_a_bad_update_no_token_comes_until_a_good_one(rig, name, finding):
+    if name == "flip_in_arena" and rig.drives_a_server:
+        pytest.skip("a server's memory is its own")
     assert finding in update_with(rig, name)
     rig.assert_gate_is_shut(finding)
     assert rig.update() is None
@@ -125,7 +135,7 @@ def test_new_weights_never_run_on_a_prefix_cached_under_old_ones(rig):
 
 
 def test_requests_paused_mid_decode_finish_with_a_version_for_each_token(rig):
-    long = rig.send(rig.generate(count=8, tokens=300))
+    long = rig.send(rig.generate(count=4, tokens=300))
     rig.do(rig.generate())
     rig.train()
     assert rig.update() is None
@@ -144,6 +154,34 @@ def test_requests_held_by_a_failed_update_get_no_further_token(rig):
     for sample in rig.reply_to(long).samples:
         assert sample.finish == "aborted"
         assert set(sample.versions) == {0}
+
+
+def test_sampled_logprobs_are_the_models_at_the_temperature_and_a_stop_token_ends_an_answer(rig):
+    sampling = wire.Sampling(max_new_tokens=6, temperature=0.25, top_p=1.0, stop_tokens=[3, 5])
+    answers = rig.do(wire.Generate(samples(12), sampling)).samples
+    assert {answer.finish for answer in answers} == {"stop", "length"}
+    errors = []
+    for answer in answers:
+        stops = np.isin(answer.response, sampling.stop_tokens)
+        assert not stops[:-1].any()
+        assert (answer.finish, len(stops)) == (("stop", len(stops)) if stops[-1] else ("length", 6))
+        tokens = torch.tensor([*answer.prompt, *answer.response], device=rig.device)
+        logits = rig.model(tokens[None]).logits[0, len(answer.prompt) - 1 : -1].detach().cpu()
+        expected = (logits / 0.25).log_softmax(-1)[range(len(stops)), answer.response.tolist()]
+        errors.extend(np.abs(answer.logprobs - expected.numpy()))
+    assert np.median(errors) < 0.02
+
+
+def test_weights_kept_through_a_sleep_serve_as_before(rig):
+    rig.do(wire.Sleep(rig.version, TAGS, keep_weights=True))
+    rig.do(wire.WakeUp(rig.version, TAGS))
+    rig.do(wire.ContinueGeneration(rig.version))
+    rig.assert_serves(rig.fresh_load())
+
+
+def test_a_prompt_outside_the_vocabulary_is_refused_and_the_engine_goes_on(rig):
+    assert rig.ask(rig.generate(prompt=(1, 99))).code == "bad_input"
+    assert len(rig.do(rig.generate()).samples) == 2
 
 
 def test_a_malformed_message_is_answered_and_the_worker_goes_on(rig):

@@ -1,0 +1,1 @@
+"""Servers that answer as vLLM and SGLang do, on a tiny transformers model."""
