@@ -63,6 +63,20 @@ constexpr auto kOwnOptions = std::to_array<OwnOption>({
     {"sglang", "dp-size", kReplicas},
     {"sglang", "device", "Use cluster.device"},
     {"sglang", "base-gpu-id", "Use CUDA_VISIBLE_DEVICES"},
+    {"sglang", "gpu-id-step", "Use CUDA_VISIBLE_DEVICES"},
+    {"sglang", "context-length", "It follows from the prompts and rollout.max_new_tokens"},
+    {"sglang", "preferred-sampling-params", "Use the keys of rollout"},
+    {"sglang", "admin-api-key", kFixed},
+    {"sglang", "ssl-certfile", kFixed},
+    {"sglang", "grpc-mode", kFixed},
+    {"sglang", "use-ray", kFixed},
+    {"sglang", "node-rank", kFixed},
+    {"sglang", "dist-init-addr", kFixed},
+    {"sglang", "nccl-init-addr", kFixed},
+    {"sglang", "disaggregation-mode", kFixed},
+    {"sglang", "allow-auto-truncate", kFixed},
+    {"sglang", "speculative-algorithm", "Remove it, as no update would reach the draft model"},
+    {"sglang", "delete-ckpt-after-loading", "Remove it, as it would delete model.path"},
     {"sglang", "max-running-requests", "Use engine.max_batch"},
     {"sglang", "max-total-tokens", kCache},
     {"sglang", "enable-memory-saver", "Use cluster.offload"},
@@ -120,7 +134,7 @@ std::optional<std::string> option_obstacle(std::string_view kind, std::string_vi
     return "has no value. Give true for a switch";
   }
   if (kind == "sglang" && value == false) {
-    return "is false, and SGLang's switches can only be turned on. Remove it";
+    return "is false. Remove it, or turn on SGLang's opposite switch if it has one";
   }
   if (value.is_array() && std::ranges::any_of(value.get_array(), [](const json::value& item) {
         return item.is_string() && item.get_string().starts_with("--");

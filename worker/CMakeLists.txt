@@ -4,7 +4,8 @@ baton_library(worker
   weight_copy.cpp workbench.cpp
   server/backlog.cpp server/call.cpp server/caller.cpp server/http.cpp server/launch.cpp
   server/server_engine.cpp server/session.cpp server/vllm.cpp server/window_buffer.cpp
-  server/sglang.cpp
+  server/sglang.cpp server/sglang_bucket.cpp server/sglang_checkpoint.cpp server/sglang_generation.cpp
+  server/sglang_greeting.cpp server/sglang_launch.cpp server/sglang_pickle.cpp server/sglang_update.cpp
   transport/lane.cpp transport/shared_memory.cpp transport/transport.cpp)
 target_link_libraries(baton_worker
   PUBLIC baton_memory baton_process baton_protocol baton_weights Boost::json spdlog::spdlog)

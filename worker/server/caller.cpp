@@ -6,8 +6,8 @@
 
 namespace baton::worker::server {
 
-Caller::Caller(process::Loop& loop, const protocol::Address& address, std::string server)
-    : server_(std::move(server)), http_(loop, address) {}
+Caller::Caller(process::Loop& loop, const protocol::Address& address, std::string server, std::string key)
+    : server_(std::move(server)), http_(loop, address, std::move(key)) {}
 
 void Caller::run(Calls calls, OnCalled done) {
   const auto sequence = std::make_shared<Sequence>(

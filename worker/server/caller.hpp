@@ -20,7 +20,7 @@ using OnCalled = std::function<void(std::optional<CallFailure>)>;
 /// Makes calls, and reads their replies.
 class Caller {
  public:
-  Caller(process::Loop& loop, const protocol::Address& address, std::string server);
+  Caller(process::Loop& loop, const protocol::Address& address, std::string server, std::string key);
 
   /// One after another, up to the first that fails. `done` never runs at once.
   void run(Calls calls, OnCalled done);

@@ -49,6 +49,8 @@ class Dialect {
 
   /// Such as "vLLM".
   virtual std::string_view name() const = 0;
+  /// The bearer token of every call, or empty for none.
+  virtual std::string key() const { return {}; }
   /// What follows the interpreter, and what to add to the environment.
   virtual process::Command command(std::uint16_t port) const = 0;
   /// It is asked again until it gives 200.

@@ -89,9 +89,9 @@ struct Http::Exchange : std::enable_shared_from_this<Exchange> {
   http::response_parser<http::string_body> parser;
 };
 
-Http::Http(process::Loop& loop, const protocol::Address& address)
-    : state_(
-          std::make_shared<State>(State{loop.io(), {asio::ip::make_address(address.host), address.port}})) {}
+Http::Http(process::Loop& loop, const protocol::Address& address, std::string key)
+    : state_(std::make_shared<State>(State{loop.io(), {asio::ip::make_address(address.host), address.port}})),
+      key_(std::move(key)) {}
 
 Http::~Http() {
   const auto exchanges = std::move(state_->exchanges);
@@ -108,6 +108,9 @@ void Http::send(const std::string& route, std::string body, OnReply on_reply, On
   request = {http::string_to_verb(route.substr(0, space)), route.substr(space + 1), kHttp11, std::move(body)};
   request.set(http::field::host, fmt::format("localhost:{}", state_->server.port()));
   request.set(http::field::content_type, "application/json");
+  if (!key_.empty()) {
+    request.set(http::field::authorization, "Bearer " + key_);
+  }
   request.keep_alive(false);
   request.prepare_payload();
   state_->exchanges.insert(exchange);

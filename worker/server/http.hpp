@@ -24,7 +24,8 @@ class Http {
   using OnReply = std::function<void(Reply)>;
   using OnSilence = std::function<void(Unanswered)>;
 
-  Http(process::Loop& loop, const protocol::Address& address);
+  /// `key` is sent as a bearer token, unless it is empty.
+  Http(process::Loop& loop, const protocol::Address& address, std::string key);
   ~Http();
 
   void send(const std::string& route, std::string body, OnReply on_reply, OnSilence on_silence);
@@ -34,6 +35,7 @@ class Http {
   struct State;
   struct Exchange;
   std::shared_ptr<State> state_;
+  std::string key_;
 };
 
 /// A free port on loopback. While this lasts, the system gives it only to a server that asks for it by
