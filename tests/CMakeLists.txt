@@ -15,5 +15,6 @@ baton_test(process baton_process process/children_test.cpp process/janitor_test.
 baton_test(weights baton_weights
   weights/plan_test.cpp weights/post_process_test.cpp weights/probe_test.cpp weights/shard_test.cpp)
 baton_test(worker "baton_worker;baton_scenario"
-  worker/arena_test.cpp worker/lifecycle_test.cpp worker/relay_test.cpp worker/sharded_update_test.cpp)
+  worker/arena_test.cpp worker/lifecycle_test.cpp worker/relay_test.cpp worker/backlog_test.cpp
+  worker/sharded_update_test.cpp)
 target_compile_options(worker_test PRIVATE -ffp-contract=off)

@@ -31,17 +31,21 @@ class Job:
             text=True,
         )
 
-    def finish(self, status=0):
+    def finish(self, status=0, recovers=False, timeout=540):
         """Waits, and checks the exit status, that no process is left, and that no retry hid a fault."""
         try:
-            self.stdout, self.stderr = self.process.communicate(timeout=540)
+            self.stdout, self.stderr = self.process.communicate(timeout=timeout)
         finally:
             self.process.kill()
         assert self.process.returncode == status, self.stderr
         assert self.processes() == []
-        if status == 0 and self.run_dir.exists():
+        if status == 0 and self.run_dir.exists() and not recovers:
             assert self.events("recovery") == []
         return self
+
+    def restarts(self):
+        """A dying server drops its connections first, so a retry may come before word of its end."""
+        return [row for row in self.events("recovery") if row["action"] != "retry"]
 
     def processes(self):
         everyone = psutil.process_iter(["environ"])

@@ -50,12 +50,13 @@ def rig_on_stand_in(folder, stand_in=Vllm, server=(), **settings):
 
 
 @contextmanager
-def rig_on_live_vllm(folder, options=(), **settings):
+def rig_on_live_vllm(folder, options=(), server=(), log_folder=None, **settings):
     launched = server_settings(
         "vllm",
         python=interpreter_of("vllm"),
         options={"enforce_eager": True} | dict(options),
-        log=f"{folder}/engine.log",
+        log=f"{log_folder or folder}/engine.log",
+        **dict(server),
     )
     with pytest.MonkeyPatch.context() as patch:
         for name, value in NO_COMPILER.items():

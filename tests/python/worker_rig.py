@@ -129,7 +129,7 @@ class WorkerRig:
             Channel(f"ipc://{sockets}/worker-{worker}", lambda request, rank=rank: self._serve(rank, request))
             for rank, worker in enumerate(self._trainer_workers)
         ]
-        skeleton = build_skeleton(model_folder, torch.bfloat16)
+        skeleton = build_skeleton(model_folder, getattr(torch, settings.get("dtype", "bfloat16")))
         self.manifest = apply_schemes(build_manifest(skeleton), skeleton, settings.get("quantization_config"))
         self._served = ServedModel(model_folder, self.manifest, torch.device(device))
         self._settings = {
