@@ -10,19 +10,8 @@ namespace {
 using namespace protocol;
 
 std::string awaited_in(Action action, const LifecycleSettings& settings) {
-  switch (action) {
-    case Action::copy:
-    case Action::restore:
-    case Action::finalize:
-    case Action::check_coverage:
-    case Action::check_digest:
-    case Action::discard_weights:
-    case Action::park_weights:
-    case Action::map_weights:
-      return fmt::format("its own {} step", name_of(action));
-    default:
-      return fmt::format("engine {} to answer {}", settings.worker, name_of(action));
-  }
+  return is_the_workers_own(action) ? fmt::format("its own {} step", name_of(action))
+                                    : fmt::format("engine {} to answer {}", settings.worker, name_of(action));
 }
 
 bool names(const std::vector<Tag>& tags, Tag tag) { return std::ranges::find(tags, tag) != tags.end(); }

@@ -19,6 +19,22 @@ std::optional<Action> only_if(bool required, Action action) {
 
 }  // namespace
 
+bool is_the_workers_own(Action action) {
+  switch (action) {
+    case Action::copy:
+    case Action::restore:
+    case Action::finalize:
+    case Action::check_coverage:
+    case Action::check_digest:
+    case Action::discard_weights:
+    case Action::park_weights:
+    case Action::map_weights:
+      return true;
+    default:
+      return false;
+  }
+}
+
 Steps pause_steps(bool abort) {
   return {{Phase::pause, abort ? Action::abort : Action::pause}, {Phase::flush, Action::flush}};
 }

@@ -12,6 +12,9 @@ BOOST_DEFINE_ENUM_CLASS(Action, pause, abort, flush, restore, copy, finalize, ch
                         probe, resume, sleep_kv_cache, sleep_weights, discard_weights, park_weights,
                         map_weights, wake_weights, wake_kv_cache)
 
+/// Otherwise it is the engine that is awaited.
+bool is_the_workers_own(Action action);
+
 /// One thing that a command has the engine's side do.
 struct Step {
   protocol::Phase phase;
