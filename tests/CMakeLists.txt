@@ -13,7 +13,8 @@ target_link_libraries(baton_scenario PUBLIC GTest::gtest)
 baton_test(core "baton_core;baton_scenario" core/core_test.cpp core/setup_test.cpp)
 baton_test(process baton_process process/children_test.cpp process/janitor_test.cpp)
 baton_test(weights baton_weights
-  weights/plan_test.cpp weights/post_process_test.cpp weights/probe_test.cpp weights/shard_test.cpp)
+  weights/plan_test.cpp weights/post_process_test.cpp weights/probe_test.cpp weights/shard_test.cpp
+  weights/window_test.cpp)
 baton_test(worker "baton_worker;baton_scenario"
   worker/arena_test.cpp worker/lifecycle_test.cpp worker/relay_test.cpp worker/backlog_test.cpp
   worker/sharded_update_test.cpp)

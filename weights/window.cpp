@@ -3,11 +3,21 @@
 namespace baton::weights {
 namespace {
 
+bool is_the_scale_of_a_whole_tensor(const std::string& name, const Manifest& manifest) {
+  constexpr std::string_view kScale = "_scale";
+  const TensorRun* weight =
+      name.ends_with(kScale) ? manifest.find(name.substr(0, name.size() - kScale.size())) : nullptr;
+  // FP8 in blocks has another suffix.
+  return weight != nullptr &&
+         std::holds_alternative<kernels::Fp8Scheme>(
+             manifest.parameters()[manifest.tensors()[weight->first].parameter].scheme.value());
+}
+
 Shape shape_in_a_checkpoint(const Target& target, const Manifest& manifest) {
   if (const TensorRun* run = manifest.find(target.name)) {
     return run->shape;
   }
-  if (target.name.ends_with(kShapeSuffix) || (target.elements == 1 && target.name.ends_with("_scale"))) {
+  if (target.name.ends_with(kShapeSuffix) || is_the_scale_of_a_whole_tensor(target.name, manifest)) {
     return {target.elements};
   }
   return {target.extent.rows, target.extent.columns};
