@@ -9,9 +9,14 @@
 namespace baton::core {
 namespace {
 
-kernels::Layout choose_layout(const std::string& wanted, const Model& model,
+kernels::Layout choose_layout(const job::Engine& engine, const Model& model,
                               const weights::Parallel& parallel) {
   using enum kernels::Layout;
+  const std::string& wanted = engine.moe_layout;
+  if (engine.server) {
+    // It takes tensors as a checkpoint has them, and lays them out itself.
+    return canonical;
+  }
   if (wanted == "prefer_blocked") {
     // Every rank's experts have one shape.
     return weights::layout_obstacle({model.manifest, parallel, 0}, model.config, blocked) ? canonical
@@ -47,7 +52,7 @@ void route_through_windows(EnginePlan& plan, const Model& model, std::uint64_t b
 
 EnginePlan plan_engine(const job::LoadedJob& loaded, const Model& model, std::uint64_t bucket_bytes) try {
   const auto parallel = weights::Parallel::parse(loaded.job.engine.parallel);
-  EnginePlan plan{parallel, choose_layout(loaded.job.engine.moe_layout, model, parallel)};
+  EnginePlan plan{parallel, choose_layout(loaded.job.engine, model, parallel)};
   for (int rank = 0; rank < plan.parallel.ranks; ++rank) {
     const weights::Shard shard(model.manifest, plan.parallel, rank);
     if (const auto obstacle = weights::layout_obstacle(shard, model.config, plan.moe_layout)) {

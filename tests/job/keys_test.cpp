@@ -48,8 +48,7 @@ TEST_F(Keys, AnUnknownKeyGetsTheBestAdviceThereIs) {
       {"Seed: 1", R"(5: Seed: unknown key "Seed". Did you mean seed?)"},
       {"engine: {knid: torch}", R"(5: engine.knid: unknown key "knid". Did you mean kind?)"},
       {"temprature: 1", R"(5: temprature: unknown key "temprature". Did you mean rollout.temperature?)"},
-      {"engine: {colour: red}",
-       R"(5: engine.colour: unknown key "colour". The keys here are kind, moe_layout,)"},
+      {"engine: {colour: red}", R"(5: engine.colour: unknown key "colour". The keys here are kind, python,)"},
       {"engine: {seed: 1}", "5: engine.seed: misplaced key. It belongs at seed (at the top level)"},
       {"timeout: 1s", "5: timeout: misplaced key. It belongs at reward.timeout or rollout.timeout or"},
       {"action: fail", "5: action: misplaced key. It belongs at faults[].action"},
@@ -150,8 +149,6 @@ TEST_F(Keys, WhatIsNotBuiltIsRefusedWithAnAlternative) {
   expect_overrides_refused({
       {"schedule.max_staleness=1", R"(schedule.max_staleness: "1" is not supported yet. Use 0)"},
       {"cluster.launcher=slurm", R"(cluster.launcher: "slurm" is not supported yet. Use local)"},
-      {"engine.kind=vllm", R"(engine.kind: "vllm" is not supported yet. Use torch)"},
-      {"engine.kind=sglang", R"(engine.kind: "sglang" is not supported yet. Use torch)"},
   });
 }
 

@@ -47,7 +47,8 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_EQ(job.trainer.logprob_alarm, 0.5);
   EXPECT_THAT(job.trainer.grpo, testing::FieldsAre("fsdp2", "adamw", 3e-4, 0.8, 0.95, 1e-5, 0.01, 2, 0.3, 6,
                                                    9, true, 0.04, (root_ / "jobs/tiny").native()));
-  EXPECT_THAT(job.engine, testing::FieldsAre("transposed", 10, HasSubstr(R"("ep":2)")));
+  EXPECT_THAT(job.engine,
+              testing::FieldsAre("transposed", 10, HasSubstr(R"("ep":2)"), testing::Eq(std::nullopt)));
   EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192));
   EXPECT_THAT(job.recovery, testing::Optional(testing::FieldsAre(0, 7, 1)));
   ASSERT_EQ(job.faults.size(), 1);
@@ -121,6 +122,13 @@ TEST_F(Resolution, TheYamlLoadsAsTheSameJobFromAnotherFolder) {
        {"trainer.optimizer=sgd", "data.label_key='null'", "data.prompt_key=1", "run_dir='é #1: a'"}},
       {kMinimal + "trainer: {command: [python, loop.py]}", {}},
       {kFull, {"trainer.command=" + awkward}},
+      {kMinimal, {"engine.kind=vllm"}},
+      {kMinimal,
+       {"engine={kind: vllm, url: 'http://[::1]:8000', parallel: {tp: 2, ep: 2}}", "cluster.devices=2"}},
+      {kMinimal,
+       {"engine={kind: sglang, python: jobs/rewards.py, transport: disk, kv_cache: 1.5GiB, parallel: {tp: 4, "
+        "ep: 2}}",
+        "cluster.devices=4", "engine.options={x-a: true, x.b: '1', xc: [1.0, x], xd: {e: null}}"}},
       {kMinimal, {"model.quantization_config=null"}},
       {kMinimal, {"model.quantization_config={}"}},
       {kMinimal,
