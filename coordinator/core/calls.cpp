@@ -6,9 +6,10 @@ namespace baton::core {
 
 using namespace protocol;
 
-void Core::call(Waits& waits, Peer peer, Message request, Limit limit, std::string purpose) {
+void Core::call(Waits& waits, Peer peer, Message request, Wait wait) {
   last_request_ = next(last_request_);
-  waits.begin(peer, {std::move(purpose), limit, last_request_}, now_);
+  wait.request = last_request_;
+  waits.begin(peer, std::move(wait), now_);
   effects_.emplace_back(Send{peer, Envelope::request(last_request_, std::move(request))});
 }
 

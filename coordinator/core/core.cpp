@@ -80,7 +80,7 @@ void Core::on_hello(Peer peer, RequestId id) {
   }
   effects_.emplace_back(Send{peer, Envelope::reply(id, Ok{})});
   if (peer == kTask) {
-    call(waits, peer, setup_.prepare, startup_limit(), "at its restart");
+    call(waits, peer, setup_.prepare, {"at its restart", startup_limit()});
   } else {
     start_worker(peer.index, waits);
   }
@@ -169,8 +169,7 @@ void Core::on(const Exited& exited) {
     return;
   }
   const Wait* wait = waits_.find(peer) != nullptr ? waits_.find(peer) : background_.find(peer);
-  // A purpose such as "to connect" reads well only after "waited for".
-  const bool says_when = wait != nullptr && !wait->purpose.starts_with("to ");
+  const bool says_when = wait != nullptr && wait->kind != Wait::Kind::errand;
   const std::string reason =
       fmt::format("{} {} {}{}", name_of_process(peer), exited.how, says_when ? wait->purpose : purpose(),
                   trainer ? trainers_.last_words(peer.index) : "");
@@ -181,11 +180,11 @@ void Core::on(const Exited& exited) {
     // A script that fails after the job, or has met the same error twice, would only do so again. One of
     // several ranks may only have missed another.
     fail(reason);
-  } else if (placement().trainers > 1 && trainer_life_ == 0 &&
-             (stage_ == Stage::join || stage_ == Stage::load)) {
+  } else if (placement().trainers > 1 && is_at_first_start()) {
     // This ends the job, unless the rank has only missed one that was killed, of which word is on its way.
     last_trainer_error_ = last_trainer_error_.empty() ? reason : last_trainer_error_;
-    waits_.begin(peer, {purpose(), kWordOfAKillLimit}, now_);
+    waits_.begin(peer, {.purpose = purpose(), .limit = kWordOfAKillLimit, .kind = Wait::Kind::word_of_a_kill},
+                 now_);
   } else {
     lose(peer, reason);
   }
@@ -224,7 +223,7 @@ void Core::on(Tick /*tick*/) {
 }
 
 void Core::on_overdue(Waits& waits, Peer peer) {
-  if (waits.find(peer)->limit.key == kWordOfAKillLimit.key) {
+  if (waits.find(peer)->kind == Wait::Kind::word_of_a_kill) {
     fail(last_trainer_error_);
     return;
   }

@@ -110,7 +110,7 @@ class Core {
   void strike(const protocol::Fault& fault, protocol::Blow blow);
 
   // calls.cpp: what the others share.
-  void call(Waits& waits, Peer peer, Message request, Limit limit, std::string purpose);
+  void call(Waits& waits, Peer peer, Message request, Wait wait);
   void await_trainer(int rank, Limit limit);
   void answer_trainer(int rank, Message reply);
   void refuse(Peer peer, protocol::RequestId id, std::string reason);
@@ -130,6 +130,9 @@ class Core {
 
   const Placement& placement() const { return setup_.placement; }
   Engine& engine_on(int device) { return engines_[placement().engine_on(device)]; }
+  bool is_at_first_start() const {
+    return trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
+  }
   int step() const { return format_as(version_); }
   protocol::Version served() const { return protocol::Version{step() - 1}; }
   protocol::Version installing() const { return repairing_ ? served() : version_; }

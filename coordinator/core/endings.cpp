@@ -43,7 +43,7 @@ void Core::begin_checkpoint() {
   for (; savers_ < placement().trainers; ++savers_) {
     const Peer trainer{PeerRole::trainer, savers_};
     call(background_, trainer, SaveCheckpoint{version, checkpoint_folder(setup_.job, version)},
-         trainer_limit(), fmt::format("in phase checkpoint of version {}", version));
+         {fmt::format("in phase checkpoint of version {}", version), trainer_limit()});
     arm(background_, trainer, Phase::checkpoint, version);
   }
 }
@@ -114,7 +114,7 @@ void Core::fail(std::string reason) {
   for (int rank = 0; rank < placement().trainers && !ending_.signal; ++rank) {
     if (trainers_.is_holding(rank)) {
       answer_trainer(rank, Error{ErrorCode::failed, *ending_.failure});
-      waits_.begin({PeerRole::trainer, rank}, {"to exit", kHaltLimit}, now_);
+      waits_.begin({PeerRole::trainer, rank}, errand("to exit", kHaltLimit), now_);
     }
   }
 }

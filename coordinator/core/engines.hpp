@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/core/leases.hpp"
 #include "coordinator/core/restarts.hpp"
 #include "protocol/vocabulary.hpp"
 
@@ -43,6 +44,8 @@ struct Engine {
   bool lost_workers = false;
   /// It has stopped, and its replacement has yet to be launched.
   bool awaits_launch = false;
+  /// A server that frees nothing keeps its leases. Its worker starts a replacement asleep all the same.
+  Holdings asleep_under_lease;
   /// Each start of several ranks has a number, which keeps its rendezvous apart from the earlier ones.
   int life = 0;
 

@@ -31,7 +31,7 @@ void Core::open() {
 void Core::launch_worker(int device, Waits& waits) {
   running_workers_.insert(device);
   effects_.emplace_back(LaunchWorker{device});
-  waits.begin({PeerRole::worker, device}, {"to connect at start-up", startup_limit()}, now_);
+  waits.begin({PeerRole::worker, device}, errand("to connect at start-up", startup_limit()), now_);
 }
 
 void Core::start_worker(int device, Waits& waits) {
@@ -40,9 +40,9 @@ void Core::start_worker(int device, Waits& waits) {
   start.engine = has_engine && !engine_on(device).retiring;
   start.asleep = setup_.memory.offload || stage_ != Stage::join;
   start.faults = faults_.for_worker(device);
-  const bool takes_memory = start.engine && (!start.asleep || servers_take_turns());
+  const bool takes_memory = start.engine && (!start.asleep || placement().servers);
   if (!takes_memory || take_for_engine(device, kWholeEngine)) {
-    call(waits, {PeerRole::worker, device}, std::move(start), startup_limit(), "at start-up");
+    call(waits, {PeerRole::worker, device}, std::move(start), {"at start-up", startup_limit()});
   }
 }
 
@@ -52,7 +52,7 @@ void Core::dismiss(Peer peer, Waits& waits) {
     effects_.emplace_back(Dismiss{peer});
   }
   if (dismissed_.contains(peer)) {
-    waits.begin(peer, {"to end after SIGKILL", kKillLimit}, now_);
+    waits.begin(peer, errand("to end after SIGKILL", kKillLimit), now_);
   }
 }
 
@@ -63,15 +63,18 @@ void Core::on(const Gone& gone) {
   }
   if (peer == kTask) {
     effects_.emplace_back(LaunchTask{});
-    background_.begin(kTask, {"to connect at its restart", startup_limit()}, now_);
+    background_.begin(kTask, errand("to connect at its restart", startup_limit()), now_);
     return;
   }
   waits_.end(peer);
   if (stage_ == Stage::dismiss) {
+    Holdings own{Holding::trainer_weights, Holding::optimizer};
+    // Otherwise what an engine holds here goes with another worker, which may still be there.
+    if (placement().has_engine(peer.index)) {
+      own.insert(kWholeEngine.begin(), kWholeEngine.end());
+    }
     for (const int device : placement().devices_behind(peer.index)) {
-      give_up(device, device == peer.index ? Holdings{Holding::engine_weights, Holding::kv_cache,
-                                                      Holding::trainer_weights, Holding::optimizer}
-                                           : kWholeEngine);
+      give_up(device, device == peer.index ? own : kWholeEngine);
     }
   } else {
     on_engine_stopped(peer.index);
@@ -99,10 +102,10 @@ void Core::relaunch_engine(int index) {
   for (const int worker : placement().workers_of(index)) {
     if (engine.lost_workers) {
       launch_worker(worker, background_);
-    } else if (!servers_take_turns() || take_for_engine(worker, kWholeEngine)) {
+    } else if (!placement().servers || take_for_engine(worker, kWholeEngine)) {
       call(background_, {PeerRole::worker, worker},
            StartEngine{engine_rendezvous(setup_, index, engine.life), faults_.for_worker(worker)},
-           startup_limit(), "to restart its engine");
+           errand("to restart its engine", startup_limit()));
     }
   }
 }
@@ -111,6 +114,10 @@ void Core::relaunch_engine(int index) {
 bool Core::servers_take_turns() const { return placement().servers && setup_.memory.offload; }
 
 bool Core::has_room_to_start(int engine) const {
+  // A trainer that has yet to say hello has no lease, and is about to take one.
+  if (stage_ == Stage::load && !placement().is_separate()) {
+    return false;
+  }
   return std::ranges::none_of(
       placement().devices_behind(placement().workers_of(engine).front()), [&](int device) {
         return leases_[device].holds(Holding::trainer_weights) || leases_[device].holds(Holding::optimizer);
@@ -129,9 +136,14 @@ void Core::on_started(Peer peer, const Message& reply) {
     if (!std::holds_alternative<Ok>(reply)) {
       lose({PeerRole::engine, peer.index}, failure_in(reply));
     } else if (!awaits_engine(background_, placement().engine_on(peer.index))) {
-      engine_on(peer.index).health = Health::stale;
-      engine_on(peer.index).lost_workers = false;
-      give_up_for_engine(peer.index, kWholeEngine);
+      Engine& engine = engine_on(peer.index);
+      engine.health = Health::stale;
+      engine.lost_workers = false;
+      if (servers_take_turns()) {
+        give_up_for_engine(peer.index, kWholeEngine);
+      } else if (placement().servers) {
+        engine.asleep_under_lease = kWholeEngine;
+      }
     }
   } else if (const auto* prepared = std::get_if<Prepared>(&reply); prepared == nullptr) {
     lose(kTask, "the task process failed at its restart: " + failure_in(reply));

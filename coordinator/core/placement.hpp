@@ -33,6 +33,8 @@ struct Placement {
     return std::views::iota(worker, worker + (servers && has_engine(worker) ? engine_ranks : 1));
   }
 
+  bool has_worker(int device) const { return has_engine(device) || trainer_on(device); }
+
   int device_of(int trainer) const { return devices - trainers + trainer; }
 
   std::optional<int> trainer_on(int device) const {

@@ -8,12 +8,12 @@ using namespace protocol;
 
 void Core::lose(Peer peer, const std::string& reason, bool killed) {
   // What fails at the first start-up, unless it was killed, is far more often set up wrongly than unlucky.
-  const bool at_first_start = trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
+  const bool is_set_up_wrongly = is_at_first_start() && !killed;
   const bool takes_trainer =
       peer.role == PeerRole::trainer || (peer.role == PeerRole::worker && placement().trainer_on(peer.index));
   // The model is saved by then. Another start is not worth it if it would have to train again.
   const bool has_left = stage_ == Stage::leave && checkpoint_.version != served();
-  if (!setup_.job.recovery || stage_ == Stage::halt || (at_first_start && !killed) ||
+  if (!setup_.job.recovery || stage_ == Stage::halt || is_set_up_wrongly ||
       (takes_trainer && (ending_.failure || has_left))) {
     // The last checkpoint needs only the trainer.
     if (takes_trainer || !winding_down_) {
@@ -123,7 +123,7 @@ void Core::replace_engine(int index, const std::string& reason, bool with_worker
     if (engine.lost_workers) {
       dismiss(worker, waits_);
     } else {
-      call(waits_, worker, StopEngine{}, worker_limit(), "to stop its engine");
+      call(waits_, worker, StopEngine{}, errand("to stop its engine", worker_limit()));
     }
   }
 }

@@ -8,7 +8,7 @@ using namespace protocol;
 const char* state_of(const Engine& engine) {
   switch (engine.health) {
     case Health::starting:
-      return "starting";
+      return engine.awaits_launch ? "waiting" : "starting";
     case Health::stopping:
       return "stopping";
     case Health::retired:
@@ -27,6 +27,9 @@ Snapshot Core::snapshot() const {
   Snapshot snapshot{name_of(stage_), installing(),
                     checkpoint_.version > Version{0} ? std::optional(checkpoint_.version) : std::nullopt};
   for (int device = 0; device < placement().devices; ++device) {
+    if (!placement().has_worker(device)) {
+      continue;
+    }
     WorkerSnapshot& worker = snapshot.workers.emplace_back(
         WorkerSnapshot{.worker = device, .trainer = placement().trainer_on(device)});
     const Wait* wait = waits_.find({PeerRole::worker, device});

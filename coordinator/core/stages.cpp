@@ -156,8 +156,9 @@ void Core::begin_stage_for_engine(int index) {
 }
 
 void Core::wake_engine(int engine, Holding holding, Tag tag) {
+  const bool kept_its_lease = engines_[engine].asleep_under_lease.erase(holding) > 0;
   for (const int device : placement().workers_of(engine)) {
-    if (leases_[device].holds(holding) || !take_for_engine(device, {holding})) {
+    if (!kept_its_lease && (leases_[device].holds(holding) || !take_for_engine(device, {holding}))) {
       return;
     }
     ask({PeerRole::worker, device}, WakeUp{installing(), {tag}}, worker_limit());
@@ -236,7 +237,7 @@ void Core::ask(Peer peer, Message request, Limit limit) {
   if (phase) {
     strike_victims(*phase, installing());
   }
-  call(waits_, peer, std::move(request), limit, purpose());
+  call(waits_, peer, std::move(request), {purpose(), limit});
   if (phase) {
     arm(waits_, peer, *phase, installing());
   }

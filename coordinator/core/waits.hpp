@@ -20,6 +20,15 @@ struct Limit {
 inline constexpr protocol::Duration kGrace = std::chrono::seconds(2);
 
 struct Wait {
+  enum class Kind : std::uint8_t {
+    /// Its purpose says when, as "at start-up" does.
+    work,
+    /// Its purpose says what for, as "to connect" does, and reads well only after "waited for".
+    errand,
+    /// The peer is gone, and what is awaited is word that another was killed first.
+    word_of_a_kill
+  };
+
   /// Such as "in phase copy of version 2".
   std::string purpose;
   Limit limit;
@@ -30,9 +39,14 @@ struct Wait {
   /// What a rehearsed fault is to do to the answer.
   std::optional<protocol::FaultAction> tampering;
   protocol::Instant since;
+  Kind kind = Kind::work;
 
   protocol::Instant deadline() const { return since + limit.duration; }
 };
+
+inline Wait errand(std::string purpose, Limit limit) {
+  return {.purpose = std::move(purpose), .limit = limit, .kind = Wait::Kind::errand};
+}
 
 /// Who is awaited, for what and until when. A peer owes one thing at a time.
 class Waits {

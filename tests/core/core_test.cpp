@@ -3,6 +3,8 @@
 //
 //   job [devices=N] [trainer_devices=N] [ranks=N] [steps=N] [prompts=N] [offload] [budget=BYTES]
 //       [records]           `ranks` is an engine's, and `records` shows those of phases and updates
+//       [servers]           each engine is one server on all its devices
+//       [leases]            shows each change of a device's leases
 //       [signal]            a group's rewards differ
 //       [retry] [max_restarts=N] [min_engines=N]
 //       [saves] [checkpoint_every=N] [resume=STEP]      with `saves`, trainers checkpoint and republish
@@ -44,7 +46,11 @@ Setup setup_from(const Words& words) {
   setup.job.cluster = {.devices = number("devices", "1"), .startup_timeout = 600s};
   const int devices = setup.job.cluster.devices;
   const int trainers = number("trainer_devices", "0");
-  setup.placement = {devices, devices - trainers, trainers > 0 ? trainers : devices, number("ranks", "1")};
+  setup.placement = {devices, devices - trainers, trainers > 0 ? trainers : devices, number("ranks", "1"),
+                     scenario::has(words, "servers")};
+  if (setup.placement.servers) {
+    setup.start.server = {.sleeps = setup.memory.offload};
+  }
   setup.job.schedule = {number("steps", "1"), number("checkpoint_every", "50")};
   setup.job.rollout = {.prompts = number("prompts", "2"), .samples_per_prompt = 2, .timeout = 100s};
   setup.job.reward.timeout = 30s;
@@ -117,6 +123,7 @@ class World {
       *this = {};
       placement_ = setup_from(words).placement;
       shows_records_ = scenario::has(words, "records");
+      shows_leases_ = scenario::has(words, "leases");
       has_signal_ = scenario::has(words, "signal");
       saves_ = scenario::has(words, "saves");
       core_.emplace(setup_from(words), history_from(words, setup_from(words)), RequestId{});
@@ -311,6 +318,14 @@ class World {
                      fmt::join(record.rows, " "), record.oldest_version, record.newest_version,
                      *record.metrics.at("reward/mean")));
   }
+  void react(const LeaseRecord& record) {
+    if (shows_leases_) {
+      std::vector<const char*> held;
+      std::ranges::transform(record.held, std::back_inserter(held),
+                             [](Holding holding) { return name_of(holding); });
+      show(fmt::format("  device {}: {}", record.device, fmt::join(held, ", ")));
+    }
+  }
   void react(const Alarm& alarm) { show("alarm: " + alarm.message); }
   void react(const End& end) { lines_.push_back("end: " + end.failure.value_or("done")); }
   void react(const PhaseRecord& record) {
@@ -354,6 +369,7 @@ class World {
   int committed_ = -1;
   int hidden_until_step_ = -1;
   bool shows_records_ = false;
+  bool shows_leases_ = false;
   bool has_signal_ = false;
   bool finished_ = false;
   Lines lines_;

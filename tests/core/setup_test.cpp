@@ -55,6 +55,10 @@ class Resolving : public testing::Test {
     return names;
   }
 
+  protocol::Server server(const Overrides& overrides) const {
+    return resolve(overrides).start.server.value();
+  }
+
   std::string refusal(const Overrides& overrides) const {
     try {
       resolve(overrides);
@@ -260,12 +264,13 @@ TEST_F(Resolving, ACutThatCannotBeMadeIsBlamedOnItsSize) {
               AllOf(HasSubstr("engine.parallel.tp: "), HasSubstr("down_proj"), HasSubstr("128")));
 }
 
-TEST_F(Resolving, PreferBlockedGivesWayToACutOrAQuantizationThatRulesItOut) {
+TEST_F(Resolving, PreferBlockedGivesWayToWhateverRulesItOut) {
   const auto layout = [&](Overrides overrides) {
     overrides.emplace_back("engine.moe_layout=prefer_blocked");
     return resolve(overrides).start.moe_layout;
   };
   EXPECT_EQ(layout({}), "blocked");
+  EXPECT_EQ(layout({"engine.kind=vllm"}), "canonical");
   EXPECT_EQ(layout({"cluster.devices=2", "engine.parallel.tp=2"}), "blocked");
   EXPECT_EQ(layout({"cluster.devices=4", "engine.parallel.tp=4"}), "canonical");
   quantize_experts();
@@ -286,6 +291,111 @@ TEST_F(Resolving, TheSummarySaysWhatIsQuantizedAndHowAnEngineIsCut) {
             Contains(HasSubstr("update: restore, copy, finalize")), Not(Contains(HasSubstr("no dense")))));
   prepared.manifest = {small_manifest(/*dense_layer=*/false)};
   EXPECT_THAT(resolve(overrides).summary, Contains("mlp_tp cuts nothing: the model has no dense MLP layer"));
+}
+
+TEST_F(Resolving, AServerIsStartedByTheWorkerOfItsFirstDevice) {
+  prepared.gpu_memory.assign(4, kGiB);
+  prepared.plugins = "/plugins";
+  const core::Setup setup = resolve({"cluster.devices=4", "run_dir=/run/job",
+                                     "engine={kind: vllm, parallel: {tp: 2}, options: {seed: 1}}"});
+  const protocol::Start driver = start_for(setup, 2);
+  EXPECT_TRUE(driver.engine);
+  EXPECT_FALSE(driver.engine_rank);
+  EXPECT_THAT(driver.feeds, ElementsAre(0));
+  EXPECT_THAT(driver.other_sources, Optional(ElementsAre(3, 0, 1)));
+  const protocol::Server& server = driver.server.value();
+  EXPECT_EQ(server.kind, "vllm");
+  EXPECT_EQ(server.python, "/python");
+  EXPECT_EQ(server.plugins, "/plugins");
+  EXPECT_EQ(server.options.text, R"({"seed":1})");
+  EXPECT_EQ(weights::Parallel::parse(server.parallel.text).tp, 2);
+  EXPECT_THAT(server.devices, ElementsAre("cuda:2", "cuda:3"));
+  EXPECT_EQ(server.log, "/run/job/engine-1.log");
+  EXPECT_FALSE(start_for(setup, 3).engine);
+  EXPECT_THAT(start_for(setup, 3).feeds, ElementsAre(0, 2));
+  EXPECT_FALSE(resolve({}).start.server);
+}
+
+TEST_F(Resolving, AServerSleepsOnlyIfTheJobOffloads) {
+  EXPECT_TRUE(server({"engine.kind=vllm"}).sleeps);
+  EXPECT_FALSE(server({"engine.kind=vllm", "cluster.offload=auto"}).sleeps);
+  const auto warning = Contains("on CPUs, a server that sleeps frees no memory");
+  EXPECT_THAT(resolve({"engine.kind=vllm"}).summary, warning);
+  EXPECT_THAT(resolve({}).summary, Not(warning));
+}
+
+TEST_F(Resolving, AServersKvCacheIsWholePagesForAFullBatchUnlessTheJobGivesIt) {
+  // A sequence of 8 tokens takes a page of 128, and one more is allowed for.
+  const protocol::Server full = server({"engine.kind=vllm"});
+  EXPECT_EQ(full.context, 8);
+  EXPECT_EQ(full.kv_tokens, 16 * 8 * 256);
+  EXPECT_EQ(full.kv_bytes, full.kv_tokens * kKiB);
+
+  const Overrides halved{"engine={kind: vllm, kv_cache: 1MiB, parallel: {tp: 2}}", "cluster.devices=2"};
+  EXPECT_EQ(server(halved).kv_bytes, kMiB);
+  EXPECT_EQ(server(halved).kv_tokens, 2048);
+  EXPECT_EQ(footprint(halved, 1).kv_cache, kMiB);
+}
+
+TEST_F(Resolving, AServerHasRoomForTheProbeAndForOneSequence) {
+  EXPECT_EQ(refusal({"engine={kind: vllm, kv_cache: 8KiB}"}), "accepted");
+  prepared.probe.tokens.resize(20);
+  EXPECT_EQ(server({"engine.kind=vllm"}).context, 21);
+  EXPECT_THAT(refusal({"engine={kind: vllm, kv_cache: 8KiB}"}),
+              HasSubstr("engine.kv_cache: one sequence of 21 tokens needs 21.0 KiB"));
+}
+
+TEST_F(Resolving, AServersWindowIsCountedAsStaging) {
+  const auto staging = [&](const std::string& kind) {
+    return footprint({"engine.kind=" + kind, "update.bucket_size=4KiB"}).staging;
+  };
+  EXPECT_EQ(staging("vllm") - staging("torch"), 24 * 32 * kKiB) << "the experts are the largest layer";
+}
+
+TEST_F(Resolving, SglangTakesWeightsFromDiskOnlyWhereNothingIsRestored) {
+  EXPECT_EQ(server({"engine.kind=sglang"}).transport, "disk");
+  EXPECT_EQ(server({"engine={kind: sglang, transport: tensor}"}).transport, "tensor");
+  prepared.gpu_memory = {kGiB};
+  EXPECT_EQ(server({"engine.kind=sglang"}).transport, "tensor");
+  EXPECT_EQ(server({"engine={kind: sglang, transport: disk}"}).transport, "disk");
+  prepared.gpu_memory.clear();
+  quantize_experts();
+  EXPECT_EQ(server({"engine.kind=sglang"}).transport, "tensor");
+  EXPECT_THAT(refusal({"engine={kind: sglang, transport: disk}"}),
+              HasSubstr("engine.transport: disk has no restore"));
+}
+
+TEST_F(Resolving, AServersRanksDoNotShareAGpu) {
+  prepared.gpu_memory = {kGiB};
+  const std::string shared = "cluster={devices: 2, devices_per_gpu: 2}";
+  EXPECT_EQ(refusal({shared, "engine.kind=vllm"}), "accepted");
+  EXPECT_THAT(refusal({shared, "engine={kind: vllm, parallel: {tp: 2}}"}),
+              HasSubstr("cluster.devices_per_gpu: a server's ranks need a GPU each"));
+}
+
+TEST_F(Resolving, AFaultMustBeWithinReachOfAServersWorker) {
+  const std::string colocated = "cluster={devices: 2}";
+  const std::string apart = "cluster={devices: 3, placement: separate, trainer_devices: 1}";
+  const std::string attached = "engine.url=http://127.0.0.1:8000";
+  for (const auto& [cluster, more, fault, verdict] : std::vector<std::array<std::string, 4>>{
+           {colocated, "seed=0", "at: copy, role: engine, worker: 1, action: crash",
+            "a server has one worker"},
+           {apart, "seed=0", "at: copy, worker: 1, action: crash", "a server has one worker"},
+           {colocated, "seed=0", "at: copy, worker: 1, action: fail", "needs a device with an engine"},
+           {colocated, "seed=0", "at: finalize, action: corrupt", "cannot write to a server's memory"},
+           {colocated, attached, "at: copy, role: engine, action: hang", "signals no server"},
+           {colocated, attached, "at: copy, role: engine, action: fail", "accepted"},
+           {colocated, attached, "at: copy, action: crash", "accepted"},
+           {colocated, "seed=0", "at: copy, role: engine, action: crash", "accepted"},
+           {colocated, "seed=0", "at: copy, action: corrupt", "accepted"},
+           {colocated, "seed=0", "at: copy, worker: 1, action: crash", "accepted"},
+           {colocated, "seed=0", "at: train, worker: 1, action: fail", "accepted"},
+       }) {
+    EXPECT_THAT(refusal({cluster, "engine={kind: vllm, parallel: {tp: 2}}", more,
+                         "faults=[{version: 1, " + fault + "}]"}),
+                HasSubstr(verdict))
+        << fault;
+  }
 }
 
 TEST_F(Resolving, TheTrainerStartsFromTheTrainPathAndLearnsWhatIsServed) {

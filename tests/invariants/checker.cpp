@@ -86,7 +86,7 @@ Verdict Checker::on(const core::SamplesRecord& record) {
 
 Verdict Checker::check_gates(const core::SamplesRecord& record) {
   const int first = record.engine * facts_.engine_ranks;
-  for (int worker = first; worker < first + facts_.engine_ranks; ++worker) {
+  for (int worker = first; worker < first + (facts_.servers ? 1 : facts_.engine_ranks); ++worker) {
     const Rank& rank = ranks_[worker];
     if (!rank.gate_open) {
       return broken(Promise::gate, "engine {} gave samples while the gate of worker {} was shut",

@@ -35,6 +35,8 @@ struct Facts {
   bool offload = false;
   /// By how many versions a token may lag behind the weights that train on it.
   int max_staleness = 0;
+  /// Whether each engine has one worker, on the first of its devices.
+  bool servers = false;
 };
 
 /// Takes the records of all of a job's runs, in order. Its verdicts mean nothing after the first violation.

@@ -44,6 +44,11 @@ class Invariants : public testing::Test {
     checker_ = Checker(kFacts);
     return std::exchange(first_, "");
   }
+  void use_servers() {
+    Facts facts = kFacts;
+    facts.servers = true;
+    checker_ = Checker(facts);
+  }
   Rows committed_rows() const { return checker_.committed_rows(); }
 
  private:
@@ -80,6 +85,18 @@ TEST_F(Invariants, EveryRanksGateMustBeOpen) {
 
   update(0);
   phase(2, 1, Phase::pause);
+  sample(1, {0});
+  EXPECT_EQ(verdict(), "gate: engine 1 gave samples while the gate of worker 2 was shut");
+}
+
+TEST_F(Invariants, AServerHasOneGate) {
+  use_servers();
+  update(0, {2});
+  sample(1, {0});
+  EXPECT_EQ(verdict(), "");
+
+  use_servers();
+  update(0, {3});
   sample(1, {0});
   EXPECT_EQ(verdict(), "gate: engine 1 gave samples while the gate of worker 2 was shut");
 }

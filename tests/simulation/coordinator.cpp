@@ -128,6 +128,10 @@ void Coordinator::carry_out(core::Send& send) {
   const Message& body = send.envelope.body;
   started_up_ =
       started_up_ || std::holds_alternative<Sleep>(body) || std::holds_alternative<PauseGeneration>(body);
+  if (world_.shape.servers != 0 && send.peer.role == PeerRole::trainer &&
+      std::holds_alternative<Sleep>(body) && core_->snapshot().stage == name_of(core::Stage::make_room)) {
+    world_.judge.count(Branch::room_made);
+  }
   if (roster_.send(send.peer, send.envelope)) {
     heard_.at(send.peer)->send_to_client(std::move(send.envelope));
   }

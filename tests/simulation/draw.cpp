@@ -53,6 +53,7 @@ void Swarm::draw_shape() {
     job_.shape = {.devices = random_.between(1, 4),
                   .trainer_devices = random_.one_in(2) ? 0 : random_.between(1, 2),
                   .engine_ranks = random_.between(1, 2),
+                  .servers = flag(2),
                   .offload = flag(2),
                   .compressed_tensors = flag(3),
                   .fp8 = flag(3),
@@ -122,7 +123,10 @@ Peer Swarm::draw_victim(Peer near) {
   const PeerRole role = random_.pick(victims_);
   const int count = std::array{1, placement.devices, placement.engine_devices, placement.trainers}.at(
       static_cast<std::size_t>(role));
-  return {role, near.index < count && random_.one_in(2) ? near.index : random_.between(0, count - 1)};
+  const int index = near.index < count && random_.one_in(2) ? near.index : random_.between(0, count - 1);
+  const bool is_there = role == PeerRole::engine ? placement.has_engine(index)
+                                                 : role != PeerRole::worker || placement.has_worker(index);
+  return {role, is_there ? index : placement.workers_of(placement.engine_on(index)).front()};
 }
 
 int Swarm::draw_gap() {

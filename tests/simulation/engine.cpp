@@ -36,11 +36,9 @@ worker::Outcome Engine::apply(Action action, Version version) {
   } else if (action == Action::resume) {
     version_ = version;
   } else if (action == Action::sleep_weights || action == Action::wake_weights) {
-    has_weights_ = action == Action::wake_weights;
-  } else if (action == Action::sleep_kv_cache) {
-    release(Holding::kv_cache);
-  } else if (action == Action::wake_kv_cache) {
-    hold(Holding::kv_cache);
+    set_awake(Holding::engine_weights, action == Action::wake_weights);
+  } else if (action == Action::sleep_kv_cache || action == Action::wake_kv_cache) {
+    set_awake(Holding::kv_cache, action == Action::wake_kv_cache);
   } else if (action == Action::probe) {
     require_awake();
     if (arena_.weights() != arena_.sent()) {
@@ -48,6 +46,22 @@ worker::Outcome Engine::apply(Action action, Version version) {
     }
   }
   return {};
+}
+
+void Engine::set_awake(Holding holding, bool awake) {
+  if (awake) {
+    awake_.insert(holding);
+  } else {
+    awake_.erase(holding);
+  }
+  move_memory(holding, awake);
+}
+
+// The weights are in the worker's arena.
+void Engine::move_memory(Holding holding, bool awake) {
+  if (holding == Holding::kv_cache) {
+    awake ? hold(holding) : release(holding);
+  }
 }
 
 void Engine::generate(Generate request, std::function<void(Message)> done) {
@@ -94,7 +108,7 @@ void Engine::answer(Job job) {
 }
 
 void Engine::require_awake() const {
-  if (!has_weights_ || !holds(Holding::kv_cache)) {
+  if (awake_ != core::kWholeEngine) {
     violate("gate", "{} must compute while it is asleep", name_of(peer()));
   }
 }

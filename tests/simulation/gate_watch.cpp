@@ -18,8 +18,9 @@ bool has(const worker::Effects& effects) {
 
 }  // namespace
 
-GateWatch::GateWatch(int device, const worker::UpdateRules& rules)
+GateWatch::GateWatch(int device, const worker::UpdateRules& rules, bool of_server)
     : device_(device),
+      of_server_(of_server),
       required_(bit(Action::copy) | bit(Action::check_coverage) | bit(Action::resume) |
                 (rules.digest ? bit(Action::check_digest) : 0) | (rules.probe ? bit(Action::probe) : 0)) {}
 
@@ -55,6 +56,11 @@ void GateWatch::see(const worker::Effects& effects, worker::Lifecycle& lifecycle
 }
 
 void GateWatch::begin(const worker::Perform& step) {
+  const unsigned checks = required_ & (bit(Action::check_coverage) | bit(Action::check_digest));
+  if (of_server_ && step.action == Action::wake_kv_cache && (passed_ & checks) != checks) {
+    violate("gate", "worker {} wakes a KV cache, which may set its server running, before its checks",
+            device_);
+  }
   step_ = step;
   passed_ &= ~bit(Action::resume);
   if (step.action == Action::restore || step.action == Action::copy ||

@@ -8,7 +8,7 @@ namespace baton::simulation {
 /// have really succeeded, and after each event asks of the lifecycle what a careless caller might.
 class GateWatch {
  public:
-  GateWatch(int device, const worker::UpdateRules& rules);
+  GateWatch(int device, const worker::UpdateRules& rules, bool of_server);
 
   /// Before the lifecycle handles it.
   void see(const worker::Event& event);
@@ -19,6 +19,7 @@ class GateWatch {
   void try_to_continue(worker::Lifecycle copy, protocol::Instant now) const;
 
   int device_;
+  bool of_server_;
   /// An action's bit is set in `passed_` if it has succeeded since the weights were last in doubt.
   unsigned required_;
   unsigned passed_ = 0;

@@ -25,8 +25,12 @@ Judge::Judge(const Shape& shape, const core::Setup& setup, const Disk& disk, std
       lineage_(std::move(lineage)),
       detail_(detail),
       outcome_(outcome),
-      as_happened_({shape.steps, shape.prompts, static_cast<std::uint64_t>(shape.rows), shape.engine_ranks,
-                    shape.offload != 0}) {}
+      as_happened_({.steps = shape.steps,
+                    .prompts_per_step = shape.prompts,
+                    .data_rows = static_cast<std::uint64_t>(shape.rows),
+                    .engine_ranks = shape.engine_ranks,
+                    .offload = shape.offload != 0,
+                    .servers = shape.servers != 0}) {}
 
 void Judge::begin_run() {
   uphold(as_happened_.start(checkpoint()));
@@ -167,6 +171,10 @@ void Judge::on(const core::End& record) {
                                        record.signal ? "stopped" : "failed", record.checkpoint)
                          : "done",
           record.failure.value_or(""));
+  // The budget is enough for any job that takes its turns.
+  if (record.failure && record.failure->find("has no room for") != std::string::npos) {
+    violate("lease", "the core has asked for more than a device has: {}", *record.failure);
+  }
   if (record.checkpoint != checkpoint()) {
     violate("checkpoint", "the job ends with a checkpoint of version {}, and the journal has {}",
             record.checkpoint, checkpoint());

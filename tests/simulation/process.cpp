@@ -72,7 +72,7 @@ void Process::exit(const Exit& exit) {
   gone_at_ = world_.timeline.now() + world_.meet(Site::ends, peer_, "life", kDying).time;
   world_.timeline.add(gone_at_, nullptr, [this, exit] {
     for (const core::Holding holding : std::exchange(held_, {})) {
-      world_.judge.free(device(), holding);
+      free(holding);
     }
     parent_->run([this, exit] {
       if (const OnExit on_exit = std::exchange(on_exit_, nullptr)) {
@@ -88,13 +88,21 @@ void Process::exit(const Exit& exit) {
 
 void Process::hold(core::Holding holding) {
   if (alive_ && held_.insert(holding).second) {
-    world_.judge.allocate(device(), holding);
+    for (const int device : devices()) {
+      world_.judge.allocate(device, holding);
+    }
   }
 }
 
 void Process::release(core::Holding holding) {
   if (alive_ && held_.erase(holding) > 0) {
-    world_.judge.free(device(), holding);
+    free(holding);
+  }
+}
+
+void Process::free(core::Holding holding) {
+  for (const int device : devices()) {
+    world_.judge.free(device, holding);
   }
 }
 
@@ -112,8 +120,11 @@ void Process::set_alarm(std::optional<Instant> due) {
   });
 }
 
-int Process::device() const {
-  return peer_.role == PeerRole::trainer ? world_.setup.placement.device_of(peer_.index) : peer_.index;
+std::ranges::iota_view<int, int> Process::devices() const {
+  const int first =
+      peer_.role == PeerRole::trainer ? world_.setup.placement.device_of(peer_.index) : peer_.index;
+  const bool is_server = peer_.role == PeerRole::engine && world_.shape.servers != 0;
+  return {first, first + (is_server ? world_.shape.engine_ranks : 1)};
 }
 
 Instant Process::family_gone_at() const {

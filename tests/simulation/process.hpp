@@ -2,6 +2,7 @@
 
 #include <list>
 #include <optional>
+#include <ranges>
 
 #include "coordinator/core/leases.hpp"
 #include "protocol/envelope.hpp"
@@ -58,7 +59,9 @@ class Process {
   World& world_;
 
  private:
-  int device() const;
+  /// Those on which it holds memory.
+  std::ranges::iota_view<int, int> devices() const;
+  void free(core::Holding holding);
   protocol::Instant family_gone_at() const;
 
   protocol::Peer peer_;

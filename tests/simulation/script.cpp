@@ -42,9 +42,10 @@ Shape read_shape(const Words& words) {
 
 }  // namespace
 
-const std::array<ShapeField, 21> kShapeFields{{{"devices", &Shape::devices},
+const std::array<ShapeField, 22> kShapeFields{{{"devices", &Shape::devices},
                                                {"trainer_devices", &Shape::trainer_devices},
                                                {"engine_ranks", &Shape::engine_ranks},
+                                               {"servers", &Shape::servers},
                                                {"offload", &Shape::offload},
                                                {"compressed_tensors", &Shape::compressed_tensors},
                                                {"fp8", &Shape::fp8},

@@ -26,6 +26,8 @@ struct Shape {
   /// 0 is the colocated placement.
   int trainer_devices = 0;
   int engine_ranks = 1;
+  /// Each engine is one server on all its devices.
+  int servers = 0;
   int offload = 0;
   int compressed_tensors = 0;
   int fp8 = 0;
@@ -48,14 +50,14 @@ struct Shape {
   int timing = 0;
 
   core::Placement placement() const {
-    return {devices, devices - trainer_devices, trainer_devices > 0 ? trainer_devices : devices,
-            engine_ranks};
+    return {devices, devices - trainer_devices, trainer_devices > 0 ? trainer_devices : devices, engine_ranks,
+            servers != 0};
   }
   bool operator==(const Shape&) const = default;
 };
 
 using ShapeField = std::pair<const char*, int Shape::*>;
-extern const std::array<ShapeField, 21> kShapeFields;
+extern const std::array<ShapeField, 22> kShapeFields;
 
 /// Where a mishap can come: at a message `to` or `from` a peer, `in` its work, as it `ends`, or just before
 /// the coordinator carries out an `effect` that is no message.

@@ -50,6 +50,9 @@ core::Setup setup_of(const Script& script) {
   if (setup.job.update.probe) {
     setup.start.probe.emplace();
   }
+  if (shape.servers != 0) {
+    setup.start.server = {.sleeps = setup.memory.offload};
+  }
   return setup;
 }
 

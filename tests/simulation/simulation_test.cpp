@@ -112,8 +112,10 @@ std::vector<protocol::Fault> every_fault_in(const Shape& shape) {
 
 TEST(Simulation, EveryFaultFiresOnceAndTheJobGetsDone) {
   // Under this quantization, with offloading, every phase comes.
-  for (Shape shape : {Shape{.devices = 2}, Shape{.devices = 2, .engine_ranks = 2},
-                      Shape{.devices = 3, .trainer_devices = 1}}) {
+  for (Shape shape :
+       {Shape{.devices = 2}, Shape{.devices = 2, .engine_ranks = 2},
+        Shape{.devices = 3, .trainer_devices = 1}, Shape{.devices = 2, .engine_ranks = 2, .servers = 1},
+        Shape{.devices = 3, .trainer_devices = 1, .engine_ranks = 2, .servers = 1}}) {
     shape.offload = 1;
     shape.compressed_tensors = 1;
     shape.max_restarts = kGenerousRestarts;

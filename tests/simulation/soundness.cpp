@@ -12,7 +12,7 @@ bool has_victim(const core::Placement& placement, const Fault& fault) {
   if (fault.victim() == PeerRole::task) {
     return fault.worker == 0;
   }
-  if (fault.worker >= placement.devices) {
+  if (fault.worker >= placement.devices || !placement.has_worker(fault.worker)) {
     return false;
   }
   return fault.victim() == PeerRole::trainer
@@ -32,7 +32,7 @@ bool has_an_answer(const core::Placement& placement, const Fault& fault) {
 
 bool would_be_caught(const Shape& shape, const Fault& fault) {
   if (fault.action == FaultAction::corrupt && (fault.at == Phase::copy || fault.at == Phase::finalize)) {
-    return shape.digest != 0;
+    return shape.digest != 0 && (shape.servers == 0 || fault.at == Phase::copy);
   }
   return fault.action != FaultAction::drop || fault.at != Phase::finalize || shape.digest + shape.probe > 0;
 }

@@ -1,5 +1,6 @@
 #include "tests/simulation/worker.hpp"
 
+#include "tests/simulation/server.hpp"
 #include "tests/simulation/trainer.hpp"
 
 namespace baton::simulation {
@@ -51,6 +52,7 @@ void Worker::start(RequestId id, const Start& start) {
   if (!start.engine) {
     return reply(id, Ok{});
   }
+  server_ = start.server;
   settings_ = {.worker = peer().index,
                .rules = {weights::parse_quantization_config(start.quantization_config.text), start.digest,
                          start.probe.has_value()},
@@ -64,12 +66,16 @@ void Worker::start_engine(RequestId id, const StartEngine& how, bool asleep) {
   if (run_ || !stops_.empty()) {
     return reply(id, Error{ErrorCode::refused, "start_engine needs stop_engine to have ended first"});
   }
-  auto& engine =
-      world_.spawn<Engine>(*this, [this](const Exit& exit) { on_engine_exit(exit); }, *this, arena_);
-  run_ = Run{&engine, *settings_, GateWatch(peer().index, settings_->rules)};
+  const auto on_exit = [this](const Exit& exit) { on_engine_exit(exit); };
+  Engine& engine = server_ ? world_.spawn<ServerEngine>(*this, on_exit, *this, arena_, server_->sleeps)
+                           : world_.spawn<Engine>(*this, on_exit, *this, arena_);
+  run_ = Run{&engine, *settings_, GateWatch(peer().index, settings_->rules, server_.has_value())};
   run_->settings.asleep = asleep;
   run_->settings.faults = how.faults;
-  const worker::Steps steps = worker::wake_steps({.weights = !asleep, .kv_cache = !asleep});
+  // A server comes up awake, and the built-in engine asleep.
+  const worker::Steps steps =
+      server_ ? worker::sleep_steps({.weights = asleep, .kv_cache = asleep}, /*keep_weights=*/false)
+              : worker::wake_steps({.weights = !asleep, .kv_cache = !asleep});
   engine.load(how.rendezvous, while_running([this, id, steps](const worker::Outcome& outcome) {
                 prepare(id, steps, outcome);
               }));
@@ -147,7 +153,10 @@ void Worker::carry_out(const worker::Perform& step) {
           }));
 }
 
-void Worker::carry_out(const worker::Abandon& /*abandon*/) { ++copies_; }
+void Worker::carry_out(const worker::Abandon& /*abandon*/) {
+  ++copies_;
+  run_->engine->abandon_calls();
+}
 
 void Worker::carry_out(worker::Admit& admit) {
   run_->admitted.insert(admit.request.id);

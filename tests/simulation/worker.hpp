@@ -46,6 +46,7 @@ class Worker : public Client {
   void carry_out(const worker::StrikeEngine& strike);
 
   void perform(const worker::Perform& step, OnOutcome done);
+  void perform_own(const worker::Perform& step, OnOutcome done);
   worker::Outcome work_on_arena(const worker::Perform& step);
   void copy(const worker::Perform& step, OnOutcome done);
   void fetch(std::vector<int> ranks, protocol::Version version, std::optional<Weights> so_far,
@@ -66,6 +67,7 @@ class Worker : public Client {
   Trainer* trainer_ = nullptr;
   /// Present once the worker has been started with an engine.
   std::optional<worker::LifecycleSettings> settings_;
+  std::optional<protocol::Server> server_;
   Arena arena_;
   std::optional<Run> run_;
   /// Grows when an engine process is stopped or has died.

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "tests/simulation/server.hpp"
 #include "tests/simulation/trainer.hpp"
 #include "tests/simulation/worker.hpp"
 
@@ -19,34 +20,41 @@ bool is_sabotaged(const worker::Perform& step, FaultAction action) {
 }  // namespace
 
 void Worker::perform(const worker::Perform& step, OnOutcome done) {
-  switch (step.action) {
-    case Action::copy:
-      return copy(step, std::move(done));
-    case Action::restore:
-    case Action::finalize:
-    case Action::check_coverage:
-    case Action::check_digest:
-    case Action::discard_weights:
-    case Action::park_weights:
-    case Action::map_weights:
-      // As on the worker's one background thread, this goes on when it is no longer awaited.
-      return queue_work([this, step, done = std::move(done)]() mutable {
-        const Luck luck = world_.meet(Site::in, peer(), name_of(step.action), kShortWork);
-        after(luck.time, [this, step, luck, done = std::move(done)] {
-          worker::Outcome outcome =
-              luck.kind == Kind::fail ? worker::Outcome{"it failed"} : work_on_arena(step);
-          end_work();
-          done(std::move(outcome));
-        });
-      });
-    default:
-      return run_->engine->perform(step.action, step.version, std::move(done));
+  if (!worker::is_the_workers_own(step.action)) {
+    run_->engine->perform(step.action, step.version, std::move(done));
+  } else if (server_ && ServerEngine::takes_part_in(step.action)) {
+    run_->engine->perform(
+        step.action, step.version,
+        while_running([this, step, copy = copies_, done = std::move(done)](const worker::Outcome& outcome) {
+          if (copy == copies_) {
+            outcome.failure ? done(outcome) : perform_own(step, done);
+          }
+        }));
+  } else {
+    perform_own(step, std::move(done));
   }
+}
+
+void Worker::perform_own(const worker::Perform& step, OnOutcome done) {
+  if (step.action == Action::copy) {
+    return copy(step, std::move(done));
+  }
+  // As on the worker's one background thread, this goes on when it is no longer awaited.
+  queue_work([this, step, done = std::move(done)]() mutable {
+    const Luck luck = world_.meet(Site::in, peer(), name_of(step.action), kShortWork);
+    after(luck.time, [this, step, luck, done = std::move(done)] {
+      worker::Outcome outcome = luck.kind == Kind::fail ? worker::Outcome{"it failed"} : work_on_arena(step);
+      end_work();
+      done(std::move(outcome));
+    });
+  });
 }
 
 worker::Outcome Worker::work_on_arena(const worker::Perform& step) {
   if (step.action == Action::map_weights) {
-    hold(Holding::engine_weights);
+    if (!server_) {
+      hold(Holding::engine_weights);
+    }
     return {};
   }
   if (step.action == Action::discard_weights) {
@@ -125,7 +133,7 @@ void Worker::fetch(std::vector<int> ranks, Version version, std::optional<Weight
 }
 
 void Worker::require_arena(Action action) const {
-  if (!holds(Holding::engine_weights)) {
+  if (!server_ && !holds(Holding::engine_weights)) {
     violate("lease", "{} is asked to {} while its weights are asleep", name_of(peer()), name_of(action));
   }
 }
