@@ -126,7 +126,7 @@ TEST_F(Servers, AnOptionThatBatonSetsIsRefusedHoweverItIsSpelt) {
            {"vllm", "'': true", "is not an option's name"},
            {"vllm", "enforce_eager: null", "has no value"},
            {"vllm", "middleware: [a, --port, 1]", "lists another option"},
-           {"sglang", "disable_radix_cache: false", "can only be turned on"},
+           {"sglang", "disable_radix_cache: false", "is false. Remove it"},
            {"vllm", "enable_prefix_caching: false", "accepted"},
            {"vllm", "max_num_batched_tokens: 512", "accepted"},
            {"sglang", "moe_runner_backend: flashinfer_trtllm", "accepted"},
