@@ -57,12 +57,19 @@ void Coordinator::receive(Client& sender, Envelope envelope) {
   }
   if (message) {
     heard_[from] = &sender;
+    if (std::holds_alternative<Leave>(message->body)) {
+      leavers_.insert(from);
+    }
     core_ ? handle(core::Received{from, std::move(*message)}) : prepare(std::move(*message));
   }
 }
 
 void Coordinator::interrupt() {
   after({}, [this] { handle(core::Interrupted{"SIGINT"}); });
+}
+
+bool Coordinator::has_heard_all_leave() const {
+  return std::ssize(leavers_) == world_.setup.placement.trainers;
 }
 
 void Coordinator::prepare(Envelope envelope) {
@@ -170,6 +177,7 @@ void Coordinator::carry_out(const core::Record& record) {
 // The roster knows an incarnation by its hello. One that it never heard can pass for its successor.
 void Coordinator::stop_hearing(Peer peer) {
   roster_.dismiss(peer);
+  leavers_.erase(peer);
   if (const auto heard = heard_.extract(peer)) {
     dismissed_.insert(heard.mapped());
   }

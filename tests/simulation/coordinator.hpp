@@ -26,6 +26,8 @@ class Coordinator : public Process {
   bool has_begun() const { return core_ != nullptr; }
   /// Whether an engine or a trainer rank has been given work.
   bool has_started_up() const { return started_up_; }
+  /// Whether every trainer rank has asked to leave.
+  bool has_heard_all_leave() const;
   /// Nothing if it was killed.
   const std::optional<core::End>& end() const { return end_; }
 
@@ -53,6 +55,7 @@ class Coordinator : public Process {
   /// Whose hello was last delivered for each peer.
   std::map<protocol::Peer, Client*> heard_;
   std::set<const Client*> dismissed_;
+  std::set<protocol::Peer> leavers_;
   std::optional<core::End> end_;
   bool started_up_ = false;
   int events_ = 0;

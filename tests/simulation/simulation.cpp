@@ -22,7 +22,7 @@ bool ends_by_policy(const World& world, const Coordinator& coordinator) {
   const bool late_at_first_start = paused && !coordinator.has_started_up();
   // A job whose model is saved is not trained again for the sake of a clean exit.
   const bool lost_after_saving =
-      world.disk.model && end.checkpoint != Version{world.shape.steps} && names("in phase leave");
+      world.disk.model && end.checkpoint != Version{world.shape.steps} && coordinator.has_heard_all_leave();
   // Deadlines pass while the coordinator is frozen, and this is the one that nothing makes up for.
   const bool missed_a_death =
       std::ranges::count(world.troubles.mishaps, Kind::pause_coordinator) > 0 && names("after SIGKILL");

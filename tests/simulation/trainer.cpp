@@ -60,7 +60,10 @@ Message Trainer::serve(const Message& request, const Luck& luck) {
   } else if (const auto* again = std::get_if<Republish>(&request);
              again != nullptr && world_.shape.republishes != 0 && again->version == version_ &&
              holds(Holding::trainer_weights)) {
-    offered_ = offered_.value_or(luck.kind == Kind::garble ? ~weights_ : weights_);
+    // A loop that waits in publish changes nothing. If it has slept for a server before any copy has passed,
+    // there is no digest that would show it.
+    const bool changed = luck.kind == Kind::garble && !(in_publish_ && world_.shape.servers != 0);
+    offered_ = offered_.value_or(changed ? ~weights_ : weights_);
     world_.judge.count(Branch::republish);
   } else {
     violate("protocol", "{} is sent a '{}' that it cannot serve", name_of(peer()), type_of(request));
@@ -74,6 +77,7 @@ void Trainer::on_reply(const Message& reply) {
 
 void Trainer::take_reply(const Message& reply) {
   offered_.reset();
+  in_publish_ = false;
   if (const auto* welcome = std::get_if<Welcome>(&reply)) {
     load(*welcome);
   } else if (const auto* batch = std::get_if<Batch>(&reply)) {
@@ -130,6 +134,7 @@ void Trainer::train(const Batch& batch) {
 
 void Trainer::publish() {
   offered_ = weights_;
+  in_publish_ = true;
   wait_for(Publish{.version = version_,
                    .saves_checkpoints = world_.shape.saves_checkpoints != 0,
                    .republishes = world_.shape.republishes != 0});

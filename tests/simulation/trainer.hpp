@@ -38,6 +38,7 @@ class Trainer : public Client {
   protocol::Version version_{};
   Weights weights_ = kFirstWeights;
   std::optional<Weights> offered_;
+  bool in_publish_ = false;
   bool leaving_ = false;
 };
 
