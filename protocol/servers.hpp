@@ -14,6 +14,9 @@ class value;
 
 namespace baton::protocol {
 
+/// vLLM raises a lower one to this, with only a warning.
+inline constexpr double kVllmLeastTemperature = 0.01;
+
 struct Address {
   std::string host;
   std::uint16_t port;

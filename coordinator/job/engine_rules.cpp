@@ -91,6 +91,11 @@ class EngineRules : Review {
              "Remove this, or use another engine",
              kind);
     }
+    if (is("engine.kind", "vllm") && is_set("rollout.temperature") &&
+        find("rollout.temperature")->to_number<double>() < protocol::kVllmLeastTemperature) {
+      refuse("rollout.temperature", "must be at least {} while {}, which would raise it to that. Give more",
+             protocol::kVllmLeastTemperature, kind);
+    }
     check_server_sizes();
     if (is_set("engine.url")) {
       refuse_all({"engine.python", "engine.options"}, cite("engine.url") + " names a server that is running");

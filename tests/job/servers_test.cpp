@@ -62,9 +62,11 @@ TEST_F(Servers, ARefusedValueCausesNoSecondProblem) {
   });
 }
 
-TEST_F(Servers, VllmTakesNoTopP) {
+TEST_F(Servers, VllmTakesNoTopPAndNoTemperatureThatItWouldRaise) {
   expect_lines_refused({{"engine: {kind: vllm}\nrollout: {top_p: 0.9}",
-                         "6: rollout.top_p: must be 1 while engine.kind (jobs/job.yaml:5) is vllm"}});
+                         "6: rollout.top_p: must be 1 while engine.kind (jobs/job.yaml:5) is vllm"},
+                        {"engine: {kind: vllm}\nrollout: {temperature: 0.001}",
+                         "6: rollout.temperature: must be at least 0.01"}});
   EXPECT_EQ(refusal(kMinimal, {"engine.kind=vllm", "rollout.top_p=1"}), "accepted");
   EXPECT_EQ(refusal(kMinimal, {"engine.kind=sglang", "rollout.top_p=0.9"}), "accepted");
 }

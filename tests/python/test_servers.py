@@ -1,5 +1,7 @@
 """What a worker makes of a server that misbehaves, and whole jobs on servers. All run on a stand-in."""
 
+from functools import partial
+
 import pytest
 import torch
 from jobs import HALT, Job, await_condition
@@ -8,11 +10,12 @@ from servers import rig_on_stand_in, server_settings
 from stand_in_servers.server import answering, cut_short, dying, editing, interpreter_for, stalling
 from stand_in_servers.vllm import Vllm
 from tiny_models import save_tiny_model
-from worker_rig import TAGS, StopEngine, UpdateWeights, WorkerRig, fault
+from worker_rig import TAGS, StopEngine, UpdateWeights, WorkerRig, fault, samples
 
 from baton import _messages as wire
 
 FINISH = "POST /finish_weight_update"
+FLUSH = "POST /reset_prefix_cache?reset_external=true"
 GENERATE = "POST /inference/v1/generate"
 
 
@@ -67,12 +70,12 @@ def test_an_old_release_a_missing_route_other_ranks_and_no_server_are_refused_by
         (FINISH, answering(200, b'{"message": "fini'), "its reply of 17 bytes is not whole JSON"),
         (FINISH, answering(502, b"\xff<html>\n"), "status 502:  <html>"),
         ("POST /update_weights", answering(200, {}), "its reply has no 'message'"),
-        ("POST /reset_prefix_cache", answering(200, {"success": False}), "status 200, with an error inside"),
+        (FLUSH, answering(200, {"success": False}), "status 200, with an error inside"),
         ("POST /v1/completions", answering(200, {"choices": 3}), "a value in its reply has the wrong type"),
     ],
 )
 def test_a_bad_answer_names_the_server_and_the_call_and_leaves_it_paused(rig, route, mishap, finding):
-    rig.server.mishaps[route] = mishap
+    rig.server.mishaps[route.partition("?")[0]] = mishap
     assert f"vLLM failed {route}: {finding}" in rig.update()
     rig.assert_gate_is_shut(route)
     rig.do(wire.Sleep(rig.version, ["kv_cache"]))
@@ -94,6 +97,20 @@ def test_after_a_call_with_no_answer_the_server_gets_no_other_until_it_is_restar
     rig.assert_gate_is_shut(finding)
     assert f"it never answered {FINISH}, so it needs a restart" in rig.retry()
     assert rig.server.calls[-1] == FINISH
+
+
+def test_a_server_of_several_ranks_gets_no_call_after_an_error(folder):
+    with rig_on_stand_in(folder, partial(Vllm, ranks=2), {"devices": ["cpu"] * 2}) as rig:
+        rig.server.mishaps[FINISH] = answering(500, {"error": "rank 0 failed"})
+        assert "rank 0 failed" in rig.update()
+        assert f"it failed {FINISH}, so it needs a restart" in rig.retry()
+        assert rig.server.calls[-1] == FINISH
+
+
+@pytest.mark.parametrize(("temperature", "top_p"), [(0.001, 1.0), (1.0, 0.9)])
+def test_sampling_that_vllm_would_change_or_misreport_is_refused(rig, temperature, top_p):
+    assert rig.ask(wire.Generate(samples(1), wire.Sampling(4, temperature, top_p, []))).code == "bad_input"
+    assert GENERATE not in rig.server.calls
 
 
 def test_a_server_that_dies_in_an_update_is_named_with_the_call(folder):
@@ -200,7 +217,8 @@ def test_a_server_of_two_devices_is_launched_with_its_options_and_replaced_when_
     job = Job(
         tmp_path,
         *launching_a_stand_in(tmp_path),
-        "engine.options={enforce_eager: true, enable_prefix_caching: false, tags: [a, 'b; c'], limits: {image: 0}}",
+        "engine.options={enforce_eager: true, enable_prefix_caching: false, "
+        "tags: [a, 'b; c'], limits: {image: 0}}",
         "engine.parallel.tp=2",
         "cluster.devices=2",
         "trainer.sharding=fsdp2",

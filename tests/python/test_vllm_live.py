@@ -68,7 +68,6 @@ def test_two_ranks_with_dealt_experts_take_their_weights_from_a_sharded_trainer(
     job = Job(
         tmp_path,
         *on_vllm(),
-        "engine.moe_layout=auto",
         "engine.parallel={tp: 2, ep: 2}",
         "cluster.devices=2",
         "trainer.sharding=fsdp2",

@@ -5,9 +5,16 @@
 #include <boost/json/serialize.hpp>
 
 namespace baton::worker::server {
+namespace {
 
-Caller::Caller(process::Loop& loop, const protocol::Address& address, std::string server, std::string key)
-    : server_(std::move(server)), http_(loop, address, std::move(key)) {}
+constexpr unsigned kServerError = 500;
+
+}  // namespace
+
+Caller::Caller(process::Loop& loop, const protocol::Address& address, const Dialect& dialect)
+    : server_(dialect.name()),
+      outlives_its_errors_(dialect.outlives_its_errors()),
+      http_(loop, address, dialect.key()) {}
 
 void Caller::run(Calls calls, OnCalled done) {
   const auto sequence = std::make_shared<Sequence>(
@@ -29,8 +36,8 @@ void Caller::begin_next_order() {
   const auto sequence = std::make_shared<Sequence>(Sequence{.done = std::move(order.done), .controls = true});
   controlling_ = sequence;
   try {
-    if (unanswered_) {
-      throw std::runtime_error(fmt::format("it never answered {}, so it needs a restart", *unanswered_));
+    if (doubt_) {
+      throw std::runtime_error(*doubt_ + ", so it needs a restart");
     }
     std::ranges::move(order.make_calls(), std::back_inserter(sequence->calls));
   } catch (const std::exception& error) {
@@ -42,7 +49,7 @@ void Caller::begin_next_order() {
 
 void Caller::abandon() {
   if (route_in_flight_) {
-    unanswered_ = std::exchange(route_in_flight_, std::nullopt);
+    doubt_ = "it never answered " + *std::exchange(route_in_flight_, std::nullopt);
   }
   orders_.clear();
   controlling_.reset();
@@ -78,7 +85,7 @@ void Caller::advance(const std::shared_ptr<Sequence>& sequence) {
           return;
         }
         if (sequence->controls && silence.connected) {
-          unanswered_ = route;
+          doubt_ = "it never answered " + route;
         }
         end(*sequence, CallFailure{fmt::format("{} did not answer {}: {}", server_, route, silence.reason)});
       });
@@ -96,6 +103,9 @@ void Caller::on_reply(const std::shared_ptr<Sequence>& sequence, const Call& cal
     failure = "a value in its reply has the wrong type";
   } catch (const std::exception& error) {
     failure = error.what();
+  }
+  if (sequence->controls && reply.status >= kServerError && !outlives_its_errors_) {
+    doubt_ = "it failed " + call.route;
   }
   if (failure) {
     end(*sequence, CallFailure{fmt::format("{} failed {}: {}", server_, call.route, *failure), reply.status});

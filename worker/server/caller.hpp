@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "worker/server/dialect.hpp"
 #include "worker/server/http.hpp"
 
 namespace baton::worker::server {
@@ -20,7 +21,7 @@ using OnCalled = std::function<void(std::optional<CallFailure>)>;
 /// Makes calls, and reads their replies.
 class Caller {
  public:
-  Caller(process::Loop& loop, const protocol::Address& address, std::string server, std::string key);
+  Caller(process::Loop& loop, const protocol::Address& address, const Dialect& dialect);
 
   /// One after another, up to the first that fails. `done` never runs at once.
   void run(Calls calls, OnCalled done);
@@ -52,10 +53,12 @@ class Caller {
   void end(Sequence& sequence, std::optional<CallFailure> failure);
 
   std::string server_;
+  bool outlives_its_errors_;
   std::deque<Order> orders_;
   std::shared_ptr<Sequence> controlling_;
   std::optional<std::string> route_in_flight_;
-  std::optional<std::string> unanswered_;
+  /// Why it needs a restart.
+  std::optional<std::string> doubt_;
   Http http_;
 };
 

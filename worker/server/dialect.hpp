@@ -55,6 +55,8 @@ class Dialect {
   virtual process::Command command(std::uint16_t port) const = 0;
   /// It is asked again until it gives 200.
   virtual std::string readiness_route() const = 0;
+  /// Otherwise it needs a restart once it has failed a call with a status of 500 or more.
+  virtual bool outlives_its_errors() const { return true; }
   /// Checks the version and the routes, and pauses the server.
   virtual Calls greet() = 0;
 

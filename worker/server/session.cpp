@@ -21,9 +21,7 @@ Error error_for(const CallFailure& failure) {
 }  // namespace
 
 Session::Session(process::Loop& loop, const Address& address, std::unique_ptr<Dialect> dialect, int max_batch)
-    : dialect_(std::move(dialect)),
-      backlog_(max_batch),
-      caller_(loop, address, std::string(dialect_->name()), dialect_->key()) {}
+    : dialect_(std::move(dialect)), backlog_(max_batch), caller_(loop, address, *dialect_) {}
 
 void Session::control(std::function<Calls()> make_calls, OnDone done) {
   caller_.control(std::move(make_calls), [done = std::move(done)](const std::optional<CallFailure>& failure) {

@@ -7,6 +7,7 @@
 #include <boost/json/value_to.hpp>
 #include <cstdlib>
 
+#include "protocol/servers.hpp"
 #include "weights/parallel.hpp"
 #include "worker/server/dialect.hpp"
 
@@ -119,6 +120,8 @@ class Vllm final : public Dialect {
 
   std::string_view name() const override { return "vLLM"; }
   std::string readiness_route() const override { return "GET /health"; }
+  // After one rank's error it leaves the others' replies unread, and takes them for those to its next call.
+  bool outlives_its_errors() const override { return ranks() == 1; }
 
   process::Command command(std::uint16_t port) const override {
     const json::object overrides{{"quantization_config", json::parse(settings_.quantization_config.text)}};
@@ -160,7 +163,7 @@ class Vllm final : public Dialect {
     Calls calls{{.route = "GET /version", .then = check_release}};
     std::ranges::transform(kRoutes, std::back_inserter(calls), check_route);
     return calls + pause() +
-           Calls{ask_plugin("baton_check_settings", {settings_.dtype}, ranks()),
+           Calls{ask_plugin("baton_check_settings", {settings_.dtype, on_gpus() && server_.sleeps}, ranks()),
                  {"POST /init_weight_transfer_engine", json::object{{"init_info", describe_buffer()}},
                   acknowledged}};
   }
@@ -171,7 +174,9 @@ class Vllm final : public Dialect {
   Calls pause() override {
     return {{"POST /pause?mode=abort&clear_cache=false", {}, expect("status", "paused")}};
   }
-  Calls flush() override { return {{"POST /reset_prefix_cache", {}, expect("success", true)}}; }
+  Calls flush() override {
+    return {{"POST /reset_prefix_cache?reset_external=true", {}, expect("success", true)}};
+  }
   Calls resume() override { return {{"POST /resume", {}, expect("status", "resumed")}}; }
 
   Calls sleep_kv_cache() override {
@@ -188,7 +193,8 @@ class Vllm final : public Dialect {
     if (weights_asleep_) {
       return {};
     }
-    return {{fmt::format("POST /sleep?level={}", keep ? 1 : 2), {}, noting("sleeping", [this] {
+    return {close_update(),
+            {fmt::format("POST /sleep?level={}", keep ? 1 : 2), {}, noting("sleeping", [this] {
                weights_asleep_ = kv_cache_asleep_ = true;
              })}};
   }
@@ -210,9 +216,7 @@ class Vllm final : public Dialect {
   }
 
   Calls begin_update() override {
-    // The plug-in closes an update that was left open, which vLLM would not start another beside.
-    return {ask_plugin("baton_close_update", {}, ranks()),
-            {"POST /start_weight_update", json::object(), acknowledged}};
+    return {close_update(), {"POST /start_weight_update", json::object(), acknowledged}};
   }
 
   Calls load(const weights::Window& window) override {
@@ -237,6 +241,9 @@ class Vllm final : public Dialect {
   Call generate(const Ask& ask, std::function<void(Completion)> on_done) override {
     if (ask.sampling.top_p < 1) {
       throw std::invalid_argument("vLLM cannot report log-probabilities from before top-p. Use top_p 1");
+    }
+    if (ask.sampling.temperature < kVllmLeastTemperature) {
+      throw std::invalid_argument(fmt::format("vLLM has no temperature below {}", kVllmLeastTemperature));
     }
     return {"POST /inference/v1/generate",
             json::object{{"token_ids", json::value_from(ask.tokens)},
@@ -287,6 +294,9 @@ class Vllm final : public Dialect {
     };
   }
 
+  /// Beside an update that was left open, vLLM can neither sleep nor start another.
+  Call close_update() const { return ask_plugin("baton_close_update", {}, ranks()); }
+
   json::object describe_buffer() const {
     json::array names;
     for (const weights::Window& window : loading_.windows) {
@@ -311,7 +321,8 @@ class Vllm final : public Dialect {
   const Server& server_;
   const Loading& loading_;
   bool weights_asleep_ = false;
-  bool kv_cache_asleep_ = false;
+  /// An attached server may be asleep, and then refuses to release it. Its first /sleep covers both tags.
+  bool kv_cache_asleep_ = server_.sleeps;
   std::string label_;
 };
 

@@ -73,7 +73,7 @@ class _Transfer(WeightTransferEngine):  # type: ignore[misc]
         self.is_open = False
 
     def shutdown(self) -> None:
-        vars(self).pop("_buffer", None)
+        self._buffer = torch.empty(0)
 
     def complaints(self) -> list[str]:
         if self.is_open:
@@ -98,9 +98,11 @@ class Extension:
 
     weight_transfer_engine: Any
     model_config: Any
+    finish_weight_update: Any
+    _end_weight_update: Any
     _weight_update_active: bool
 
-    def baton_check_settings(self, dtype: str) -> list[str]:
+    def baton_check_settings(self, dtype: str, sleeps: bool) -> list[str]:
         settings = {
             '--weight-transfer-config \'{"backend": "baton"}\'': isinstance(
                 self.weight_transfer_engine, _Transfer
@@ -108,14 +110,20 @@ class Extension:
             f"--dtype {dtype}": self.model_config.dtype == getattr(torch, dtype),
             "--logprobs-mode processed_logprobs": self.model_config.logprobs_mode == "processed_logprobs",
             "--generation-config vllm": self.model_config.generation_config == "vllm",
+            "--enable-sleep-mode": self.model_config.enable_sleep_mode or not sleeps,
         }
         return [f"it was not started with {flag}" for flag, is_set in settings.items() if not is_set]
 
     def baton_close_update(self) -> list[str]:
         """After a failed load, vLLM takes a new start but keeps the old one's half-filled layers."""
-        if self.weight_transfer_engine.is_open:
+        transfer = self.weight_transfer_engine
+        if transfer.is_open and _CHOOSES_A_RELOAD and reload.direct.reloads_directly(transfer.model):
+            # That way of reloading refuses to finish in part, and a whole new update mends it.
+            self._end_weight_update(refresh=False)
+            transfer.is_open = False
+        elif transfer.is_open:
             self._weight_update_active = True
-            self.finish_weight_update()  # type: ignore[attr-defined]
+            self.finish_weight_update()
         return []
 
     def baton_audit(self) -> list[str]:
