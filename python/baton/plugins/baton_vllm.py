@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.multiprocessing.reductions import rebuild_cuda_tensor
 from vllm.distributed.weight_transfer.base import WeightTransferEngine
 from vllm.distributed.weight_transfer.factory import WeightTransferEngineFactory
+from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import UnquantizedFusedMoEMethod
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 from vllm.model_executor.model_loader import reload
 
@@ -69,6 +70,8 @@ class _Transfer(WeightTransferEngine):  # type: ignore[misc]
             reload.finish_reload(self.model, self.model_config, self.device)
         else:
             reload.finalize_layerwise_reload(self.model, self.model_config)
+            if self.device.type == "cpu":
+                _repack_cpu_experts(self.model)
         _repack_tied_layers(self.model)
         self.is_open = False
 
@@ -139,6 +142,14 @@ def _repack_tied_layers(model: nn.Module) -> None:
             if id(layer.weight) in seen:
                 layer.quant_method.process_weights_after_loading(layer)
             seen.add(id(layer.weight))
+
+
+def _repack_cpu_experts(model: nn.Module) -> None:
+    """vLLM packs unquantized experts for its CPU kernel only at its start, and would misread the new ones."""
+    for layer in model.modules():
+        method: Any = getattr(layer, "quant_method", None)
+        if isinstance(method, UnquantizedFusedMoEMethod) and hasattr(layer, "w13_weight"):
+            method.moe_kernel.fused_experts.process_weights_after_loading(layer)
 
 
 def _some(names: Iterable[str]) -> str:
