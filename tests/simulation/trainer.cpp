@@ -62,7 +62,7 @@ Message Trainer::serve(const Message& request, const Luck& luck) {
              holds(Holding::trainer_weights)) {
     // A loop that waits in publish changes nothing. If it has slept for a server before any copy has passed,
     // there is no digest that would show it.
-    const bool changed = luck.kind == Kind::garble && !(in_publish_ && world_.shape.servers != 0);
+    const bool changed = luck.kind == Kind::garble && (!in_publish_ || world_.shape.servers == 0);
     offered_ = offered_.value_or(changed ? ~weights_ : weights_);
     world_.judge.count(Branch::republish);
   } else {
