@@ -76,6 +76,6 @@ endif()
 
 # Under sanitizers, most of a file's time goes into the variant of all messages, which one unit builds once.
 if(CMAKE_BUILD_TYPE STREQUAL Sanitized)
-  set_target_properties(baton_core baton_run coordinator_test simulation_test
+  set_target_properties(baton_core baton_run baton_service coordinator_test simulation_test
     PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()

@@ -10,13 +10,6 @@
 namespace baton::coordinator {
 namespace {
 
-void print_lines(const std::vector<std::string>& lines) {
-  for (const std::string& line : lines) {
-    fmt::print("{}\n", line);
-  }
-  std::fflush(stdout);
-}
-
 void print_changes(const RunFolder& folder) {
   for (const job::Change& change : folder.changes()) {
     fmt::print("{} was {}, and is now {}\n", change.key, change.before, change.now);

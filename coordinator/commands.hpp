@@ -7,6 +7,7 @@ namespace baton::coordinator {
 /// Each throws job::BadInput for a fault in the input, and another exception if the job fails.
 void check(const job::LoadedJob& loaded);
 void run(const job::LoadedJob& loaded);
+void serve(const job::LoadedJob& loaded);
 void plan(const job::LoadedJob& loaded, bool as_json);
 void status(const std::filesystem::path& run_dir, bool as_json);
 

@@ -36,6 +36,8 @@ int main(int argc, char** argv) try {
     return command;
   };
   const CLI::App* run = add_command("run", "Run a job, or resume it", "schedule.steps=20 run_dir=runs/short");
+  const CLI::App* serve =
+      add_command("serve", "Start a job's engines, and let your trainer drive them", "run_dir=runs/served");
   add_command("check", "Check a job, its model, data and reward, and print it resolved", "schedule.steps=20");
   CLI::App* plan =
       add_command("plan", "Show who would hold and move what, from the model's config.json alone",
@@ -63,6 +65,8 @@ int main(int argc, char** argv) try {
     baton::coordinator::status(run_dir, as_json);
   } else if (plan->parsed()) {
     baton::coordinator::plan(load_job(file, overrides, baton::job::Purpose::plan), as_json);
+  } else if (serve->parsed()) {
+    baton::coordinator::serve(load_job(file, overrides, baton::job::Purpose::serve));
   } else {
     (run->parsed() ? baton::coordinator::run : baton::coordinator::check)(load_job(file, overrides));
   }

@@ -121,7 +121,10 @@ std::string memory_section(const core::Plan& plan, const job::Job& job) {
       memory.offload ? "Engine and trainer take turns." : "Nothing is offloaded.",
       fmt::format("The budget is {}.{}", plan.hardware.budget_source,
                   job.cluster.memory ? "" : " Set cluster.memory to plan for another."),
-      fmt::format("kv_cache is for answers of {}. Each token of the longest prompt adds {}.",
+      fmt::format("kv_cache is for {}answers of {}. Each token of the longest prompt adds {}.",
+                  job.rollout.max_prompt_tokens
+                      ? fmt::format("prompts of {} and ", *job.rollout.max_prompt_tokens)
+                      : "",
                   count_of(job.rollout.max_new_tokens, "token"), format_bytes(plan.kv_bytes_per_position))};
   if (memory.trainer_at_floor) {
     lines.emplace_back(

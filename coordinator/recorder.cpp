@@ -10,7 +10,7 @@ namespace {
 
 using protocol::name_of;
 
-std::string describe(const core::RecoveryRecord& record) {
+std::string remedy_of(const core::RecoveryRecord& record) {
   switch (record.remedy) {
     case core::Remedy::retry:
       return fmt::format("sending version {} to {} again", record.version, name_of(record.peer));
@@ -38,16 +38,25 @@ Recorder::Recorder(RunFolder& folder, const core::Setup& setup)
 
 void Recorder::operator()(const core::RecoveryRecord& record) {
   folder_.log(record);
-  warn(fmt::format("{}: {}", describe(record), record.reason));
+  warn(describe(record));
 }
 
 void Recorder::operator()(const core::UnfiredFault& unfired) {
   folder_.log(unfired);
+  warn(describe(unfired));
+}
+
+std::string describe(const core::RecoveryRecord& record) {
+  return fmt::format("{}: {}", remedy_of(record), record.reason);
+}
+
+std::string describe(const core::UnfiredFault& unfired) {
   const protocol::Fault& fault = unfired.fault;
   const bool on_device = fault.victim() != protocol::PeerRole::task;
-  warn(fmt::format("a fault never fired: {{at: {}, role: {}{}, version: {}, action: {}}}", name_of(fault.at),
-                   name_of(fault.victim()), on_device ? fmt::format(", worker: {}", fault.worker) : "",
-                   fault.version, name_of(fault.action)));
+  return fmt::format("a fault never fired: {{at: {}, role: {}{}, version: {}, action: {}}}",
+                     name_of(fault.at), name_of(fault.victim()),
+                     on_device ? fmt::format(", worker: {}", fault.worker) : "", fault.version,
+                     name_of(fault.action));
 }
 
 void Recorder::operator()(const core::StepRecord& record) {
@@ -99,6 +108,13 @@ void Recorder::record_end() try { folder_.end(end_); } catch (const std::excepti
 void Recorder::warn(const std::string& message) {
   progress_.interrupt();
   spdlog::warn("{}", message);
+}
+
+void print_lines(const std::vector<std::string>& lines) {
+  for (const std::string& line : lines) {
+    fmt::print("{}\n", line);
+  }
+  std::fflush(stdout);
 }
 
 std::string where_the_model_is(const job::Job& job) {

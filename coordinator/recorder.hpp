@@ -42,6 +42,12 @@ class Recorder {
   core::End end_{.failure = "the job did not end"};
 };
 
+/// The warning that goes with a record.
+std::string describe(const core::RecoveryRecord& record);
+std::string describe(const core::UnfiredFault& unfired);
+
+void print_lines(const std::vector<std::string>& lines);
+
 /// Such as "the trained model is in runs/sort/model".
 std::string where_the_model_is(const job::Job& job);
 

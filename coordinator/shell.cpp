@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "coordinator/service/service.hpp"
 #include "process/python.hpp"
 #include "protocol/blow.hpp"
 
@@ -87,14 +88,15 @@ Message Shell::ask_task(const job::LoadedJob& loaded, const Message& request) {
   return std::move(*answer);
 }
 
-void Shell::run(const core::Setup& setup, const core::History& history, const Observer& observer) {
-  core::Core core(setup, history, kFirstRequest);
+template <class Machine>
+void Shell::drive(Machine& machine, const core::Setup& setup, const Observer& observer,
+                  const std::function<void(bool interrupted)>& after) {
   bool ended = false;
   Instant next_snapshot = Clock::now();
   on_event_ = [&](core::Event event) {
     const bool interrupted = std::holds_alternative<core::Interrupted>(event);
     const Instant now = Clock::now();
-    for (const core::Effect& effect : core.handle(now, std::move(event))) {
+    for (const core::Effect& effect : machine.handle(now, std::move(event))) {
       if (const auto* record = std::get_if<core::Record>(&effect)) {
         ended = ended || std::holds_alternative<core::End>(*record);
         observer.record(*record);
@@ -105,12 +107,10 @@ void Shell::run(const core::Setup& setup, const core::History& history, const Ob
     if (ended) {
       return;
     }
-    if (interrupted) {
-      spdlog::warn("stopping after a checkpoint. A second signal stops at once");
-    }
-    std::optional<Instant> alarm = core.next_tick();
+    after(interrupted);
+    std::optional<Instant> alarm = machine.next_tick();
     if (now >= next_snapshot) {
-      observer.snapshot(core.snapshot());
+      observer.snapshot(machine.snapshot());
       next_snapshot = now + kSnapshotInterval;
     } else {
       // This may be the last change before a long wait.
@@ -120,6 +120,25 @@ void Shell::run(const core::Setup& setup, const core::History& history, const Ob
   };
   on_event_(core::Begin{});
   loop_.run_until([&] { return ended; });
+}
+
+void Shell::run(const core::Setup& setup, const core::History& history, const Observer& observer) {
+  core::Core core(setup, history, kFirstRequest);
+  drive(core, setup, observer, [](bool interrupted) {
+    if (interrupted) {
+      spdlog::warn("stopping after a checkpoint. A second signal stops at once");
+    }
+  });
+}
+
+void Shell::serve(const core::Setup& setup, const Observer& observer,
+                  const std::function<void(const std::string&)>& on_ready) {
+  service::Service service(setup, kFirstRequest);
+  drive(service, setup, observer, [&, was_ready = false](bool /*interrupted*/) mutable {
+    if (service.is_ready() && !std::exchange(was_ready, true)) {
+      on_ready(endpoint_);
+    }
+  });
 }
 
 void Shell::carry_out(const core::Setup& setup, const core::Effect& effect) {
@@ -157,7 +176,8 @@ void Shell::launch_task() {
 
 void Shell::launch_worker(const core::Setup& setup, int index) {
   if (const auto rank = setup.placement.trainer_on(index)) {
-    hub_.expect({PeerRole::trainer, *rank});
+    hub_.expect({PeerRole::trainer, *rank},
+                setup.start.trainer_command.empty() ? Succession::allowed : Succession::refused);
   }
   process::Command command{.arguments = {sibling_program("baton-worker"), "--index", std::to_string(index),
                                          "--coordinator", endpoint_, "--folder", sockets_.path()},

@@ -33,7 +33,16 @@ class Shell {
   /// Returns when the core has ended the job.
   void run(const core::Setup& setup, const core::History& history, const Observer& observer);
 
+  /// Returns when the service has ended. `on_ready` gets the trainers' endpoint once the engines have
+  /// started.
+  void serve(const core::Setup& setup, const Observer& observer,
+             const std::function<void(const std::string&)>& on_ready);
+
  private:
+  /// Feeds a core::Core or a service::Service until it ends. `after` sees each event that it has outlived.
+  template <class Machine>
+  void drive(Machine& machine, const core::Setup& setup, const Observer& observer,
+             const std::function<void(bool interrupted)>& after);
   /// Starts the task process, and returns its answer unless that is bad input.
   protocol::Message ask_task(const job::LoadedJob& loaded, const protocol::Message& request);
   void carry_out(const core::Setup& setup, const core::Effect& effect);

@@ -12,6 +12,7 @@
 #include "coordinator/run/log_summary.hpp"
 #include "coordinator/run/models.hpp"
 #include "coordinator/run/rows.hpp"
+#include "coordinator/run/service_folder.hpp"
 #include "coordinator/run/status_file.hpp"
 #include "coordinator/table.hpp"
 
@@ -56,7 +57,7 @@ void add_snapshot(json::object& report, const fs::path& run_dir, bool running) {
 
 void add_ending(json::object& report, const fs::path& run_dir, const std::optional<core::End>& end,
                 std::optional<int> format) {
-  if (!format) {
+  if (!format && !holds_service(run_dir)) {
     report["state"] = "unfinished";
     report["message"] = "its inputs are being checked on another host, or it was killed before it began";
   } else if (!end && format == 1) {
@@ -69,7 +70,7 @@ void add_ending(json::object& report, const fs::path& run_dir, const std::option
     report["message"] = *end->failure;
   } else {
     report["state"] = "done";
-    if (!holds_model(core::final_model_folder({.run_dir = run_dir}))) {
+    if (format && !holds_model(core::final_model_folder({.run_dir = run_dir}))) {
       report["message"] = "its model is missing";
     }
   }
@@ -97,6 +98,9 @@ json::object gather(const fs::path& run_dir) {
                       {"version", nullptr},
                       {"workers", json::array()},
                       {"waits", json::array()}};
+  if (holds_service(run_dir)) {
+    report["step"] = nullptr;
+  }
   if (holder == Holder::preparing) {
     report["stage"] = "preparing";
     return report;
@@ -146,8 +150,10 @@ std::string to_text(const json::object& report) {
   if (has("message")) {
     text += ": " + field("message");
   }
-  text += fmt::format("\nstep {}, {}", field("step"),
-                      has("checkpoint") ? "last checkpoint at step " + field("checkpoint") : "no checkpoint");
+  text += !has("step") ? "\nbaton serve, which has no steps"
+                       : fmt::format("\nstep {}, {}", field("step"),
+                                     has("checkpoint") ? "last checkpoint at step " + field("checkpoint")
+                                                       : "no checkpoint");
   if (running && has("stage")) {
     text +=
         fmt::format("\nstage {}{}", field("stage"), has("version") ? " of version " + field("version") : "");

@@ -77,7 +77,8 @@ void Agent::start_trainer(const Start& settings) {
   if (!settings.trainer) {
     return;
   }
-  peers_.expect({PeerRole::trainer, *settings.trainer});
+  peers_.expect({PeerRole::trainer, *settings.trainer},
+                settings.trainer_command.empty() ? Succession::allowed : Succession::refused);
   if (settings.trainer_command.empty()) {
     return;
   }

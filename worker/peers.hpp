@@ -17,6 +17,7 @@ class PendingCalls {
  public:
   protocol::Envelope begin(protocol::Message request, OnReply on_reply);
   void settle(protocol::RequestId id, protocol::Message reply);
+  void fail_all(const std::string& reason);
 
  private:
   protocol::RequestId last_id_{};
@@ -33,7 +34,7 @@ class Peers {
   const std::string& endpoint() const { return endpoint_; }
 
   /// At most one of each role.
-  void expect(protocol::Peer peer);
+  void expect(protocol::Peer peer, protocol::Succession succession = protocol::Succession::refused);
   /// Stops hearing the peer. No call to it is answered, until `expect` has made room for the next.
   void dismiss(protocol::PeerRole role);
   /// A call to a peer that has not said hello yet waits for it.
@@ -47,8 +48,14 @@ class Peers {
     protocol::Peer peer;
     PendingCalls calls;
     std::vector<protocol::Envelope> unsent;
+    std::uint64_t hellos = 0;
+
+    /// Successive trainers may give one number to different lists of tensors. Under this mask, one's
+    /// revisions do not pass for another's.
+    std::uint64_t revision_mask() const { return hellos > 1 ? hellos * 0x9E3779B97F4A7C15U : 0; }
   };
 
+  void greet(Callee& callee);
   void receive(protocol::Peer peer, protocol::Envelope envelope);
 
   std::string endpoint_;

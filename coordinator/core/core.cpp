@@ -8,8 +8,6 @@ using namespace protocol;
 
 namespace {
 
-/// A rank that has raised can hang on its way out, while its peers are still in a collective.
-constexpr Limit kExitLimit{std::chrono::seconds(30), "a fixed limit"};
 constexpr Limit kWordOfAKillLimit{std::chrono::seconds(2), "the time for word of a kill"};
 
 }  // namespace

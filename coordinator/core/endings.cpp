@@ -3,14 +3,8 @@
 #include "coordinator/core/core.hpp"
 
 namespace baton::core {
-namespace {
 
 using namespace protocol;
-
-/// For a trainer to see the error and run its own handlers.
-constexpr Limit kHaltLimit{std::chrono::seconds(5), "halt"};
-
-}  // namespace
 
 void Core::plan_checkpoint(bool out_of_turn) {
   const job::Schedule& schedule = setup_.job.schedule;

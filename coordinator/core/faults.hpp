@@ -24,10 +24,9 @@ class Faults {
   /// The peer whose answers stand for the victim's.
   protocol::Peer speaker_of(const protocol::Fault& fault) const;
   const std::vector<protocol::Fault>& unfired() const { return unfired_; }
-
- private:
   bool fires_in_worker(const protocol::Fault& fault) const;
 
+ private:
   std::vector<protocol::Fault> unfired_;
   Placement placement_;
 };

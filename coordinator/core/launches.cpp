@@ -3,14 +3,8 @@
 #include "coordinator/core/core.hpp"
 
 namespace baton::core {
-namespace {
 
 using namespace protocol;
-
-/// A process that is stuck in a driver can outlive SIGKILL, and its device is then of no more use.
-constexpr Limit kKillLimit{std::chrono::seconds(60), "a fixed limit"};
-
-}  // namespace
 
 void Core::open() {
   version_ = checkpoint_.version;

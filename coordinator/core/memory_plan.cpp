@@ -32,8 +32,9 @@ std::uint64_t cached_heads(const weights::Manifest& manifest) {
   return has(".kv_a_proj_with_mqa.") && !has(".indexer.") ? 1 : manifest.architecture().kv_heads;
 }
 
-void add_trainer(DeviceGroup& group, const job::Trainer& trainer, int ranks, const Model& model) {
-  const bool built_in = trainer.command.empty();
+void add_trainer(DeviceGroup& group, const job::Job& job, int ranks, const Model& model) {
+  const job::Trainer& trainer = job.trainer;
+  const bool built_in = job.has_built_in_trainer();
   const int sharers = built_in && trainer.grpo.sharding == "fsdp2" ? ranks : 1;
   const std::uint64_t master = ceil_div(model.manifest.elements(), sharers) * kMasterBytes;
   group.holdings.insert({trainer_weights, optimizer});
@@ -104,12 +105,12 @@ MemoryPlan plan_memory(const job::Job& job, const Placement& placement, const Mo
         {first, placement.trainers, {staging}, {.staging = buckets_on(placement, first) * bucket_bytes}});
   }
   DeviceGroup& training = plan.groups.back();
-  add_trainer(training, job.trainer, placement.trainers, model);
-  plan.offload = job.cluster.offload == job::Offload::always ||
+  add_trainer(training, job, placement.trainers, model);
+  plan.offload = (job.cluster.offload == job::Offload::always && !job.is_served()) ||
                  (!placement.is_separate() && training.footprint.of(training.holdings) > budget);
   // A user's trainer may be leaner than the estimate, or sharded, so it is held only to what it cannot do
   // without.
-  plan.trainer_at_floor = !job.trainer.command.empty() && plan.shortfall(training) > 0;
+  plan.trainer_at_floor = !job.has_built_in_trainer() && plan.shortfall(training) > 0;
   if (plan.trainer_at_floor) {
     training.footprint.trainer_weights = ceil_div(model.manifest.bytes(), placement.trainers);
     training.footprint.optimizer = 0;

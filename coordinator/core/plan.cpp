@@ -48,7 +48,8 @@ Plan make_plan(const job::LoadedJob& loaded, const protocol::Described& describe
   plan.engine = plan_engine(loaded, plan.model, plan.bucket_bytes);
   plan.kv_bytes_per_token = kv_bytes_on_a_device(plan.model, plan.engine, described.kv_bytes_per_token);
   plan.kv_bytes_per_position = plan.kv_bytes_per_token * sequences_at_once(job, plan.placement);
-  plan.context = longest_prompt + job.rollout.max_new_tokens;
+  plan.context = std::max<std::uint64_t>(longest_prompt, job.rollout.max_prompt_tokens.value_or(0)) +
+                 job.rollout.max_new_tokens;
   plan.memory =
       plan_memory(job, plan.placement, plan.model, plan.engine, plan.bucket_bytes,
                   kv_cache_bytes(job, plan.kv_bytes_per_position, plan.context), plan.hardware.budget);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "coordinator/core/faults.hpp"
 #include "coordinator/job/faults.hpp"
 
 namespace baton::core {
@@ -11,10 +12,23 @@ using protocol::Fault;
 using protocol::PeerRole;
 using protocol::Phase;
 
-std::optional<std::string_view> why_phase_never_comes(const Fault& fault, const Plan& plan) {
+std::optional<std::string_view> why_not_in_a_service(const Fault& fault, const Placement& placement) {
+  const bool strikes_an_engine = fault.victim() == PeerRole::worker || fault.victim() == PeerRole::engine;
+  if (Faults({}, {}, placement).fires_in_worker(fault) ||
+      (fault.at == Phase::generate && strikes_an_engine && fault.action != protocol::FaultAction::delay)) {
+    return std::nullopt;
+  }
+  return "baton serve rehearses only what a worker fires in an update, a sleep or a wake, and at generate "
+         "any action but delay on a worker or an engine";
+}
+
+std::optional<std::string_view> why_phase_never_comes(const Fault& fault, const Plan& plan, bool is_served) {
   if ((fault.at == Phase::restore && !plan.model.restores()) ||
       (fault.at == Phase::finalize && !plan.model.finalizes())) {
     return "this quantization_config skips that phase. Choose another";
+  }
+  if (is_served) {
+    return why_not_in_a_service(fault, plan.placement);
   }
   if ((fault.at == Phase::sleep || fault.at == Phase::wake) && !plan.memory.offload) {
     return "everything fits at once, so nothing sleeps. Set cluster.offload: always";
@@ -63,7 +77,7 @@ std::optional<std::string_view> why_out_of_reach(const Fault& fault, const job::
 }
 
 std::optional<std::string_view> why_never_reached(const Fault& fault, const Plan& plan, const job::Job& job) {
-  auto reason = why_phase_never_comes(fault, plan);
+  auto reason = why_phase_never_comes(fault, plan, job.is_served());
   reason = reason ? reason : why_no_victim(fault, plan.placement);
   return reason || !job.engine.server ? reason : why_out_of_reach(fault, *job.engine.server);
 }

@@ -46,7 +46,7 @@ std::optional<protocol::Server> plan_server(const job::LoadedJob& loaded, const 
                           .context = context,
                           .kv_tokens = kv_bytes / std::max<std::uint64_t>(plan.kv_bytes_per_token, 1),
                           .kv_bytes = kv_bytes,
-                          .sleeps = plan.memory.offload};
+                          .sleeps = plan.memory.offload || loaded.job.is_served()};
 }
 
 }  // namespace baton::core

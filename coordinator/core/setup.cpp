@@ -31,7 +31,7 @@ void require_memory(const MemoryPlan& memory, const job::Origins& origins) {
 protocol::Start make_start(const job::LoadedJob& loaded, const Plan& plan, const protocol::Prepared& prepared,
                            const Machine& machine) {
   const job::Job& job = loaded.job;
-  const bool built_in = job.trainer.command.empty();
+  const bool built_in = job.has_built_in_trainer();
   return {
       .threads = std::max(1, machine.cores / job.cluster.devices),
       .python = machine.python,
@@ -109,7 +109,9 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
           .inputs = prepared.inputs.value_or(std::vector<protocol::Input>()),
           .sockets = machine.sockets,
           .quantizes = !plan.model.quantized.empty(),
-          .summary = summarize_job(plan, prepared, machine)};
+          .summary = summarize_job(job, plan, prepared, machine),
+          // The probe's candidates span it.
+          .vocabulary = prepared.probe.candidates.empty() ? 0 : prepared.probe.candidates.back() + 1};
 }
 
 protocol::Start start_for(const Setup& setup, int device, int life) {

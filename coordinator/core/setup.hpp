@@ -26,6 +26,7 @@ struct Setup {
   bool quantizes;
   /// What was decided, in lines for people.
   std::vector<std::string> summary;
+  std::int32_t vocabulary;
 };
 
 /// Throws job::BadInput for a job that cannot run on this model or machine.

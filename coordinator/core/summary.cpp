@@ -20,7 +20,14 @@ std::string describe_engines(const Plan& plan) {
   return text;
 }
 
-std::string describe_devices(const Plan& plan) {
+std::string_view describe_sharing(const job::Job& job, const MemoryPlan& memory) {
+  if (job.is_served()) {
+    return "engines sleep when the trainer says";
+  }
+  return memory.offload ? "engine and trainer take turns" : "nothing is offloaded";
+}
+
+std::string describe_devices(const job::Job& job, const Plan& plan) {
   const Placement& placement = plan.placement;
   std::string text = "devices:";
   for (int device = 0; device < placement.devices; ++device) {
@@ -29,7 +36,7 @@ std::string describe_devices(const Plan& plan) {
   return fmt::format(
       "{}, {}, {}", text,
       placement.is_separate() ? fmt::format("the last {} for training", placement.trainers) : "colocated",
-      plan.memory.offload ? "engine and trainer take turns" : "nothing is offloaded");
+      describe_sharing(job, plan.memory));
 }
 
 std::string describe_memory(const MemoryPlan& memory) {
@@ -63,13 +70,15 @@ std::vector<std::string> summarize_model(const Plan& plan) {
   return lines;
 }
 
-std::vector<std::string> summarize_job(const Plan& plan, const protocol::Prepared& prepared,
-                                       const Machine& machine) {
+std::vector<std::string> summarize_job(const job::Job& job, const Plan& plan,
+                                       const protocol::Prepared& prepared, const Machine& machine) {
   std::vector lines = summarize_model(plan);
-  lines.push_back(
-      fmt::format("data: {} prompts, the longest of {} tokens", prepared.rows, prepared.longest_prompt));
-  lines.push_back(describe_devices(plan));
-  if (plan.placement.servers && plan.memory.offload && !plan.hardware.on_gpus) {
+  lines.push_back(job.is_served()
+                      ? fmt::format("context: planned for {} tokens of prompt and answer", plan.context)
+                      : fmt::format("data: {} prompts, the longest of {} tokens", prepared.rows,
+                                    prepared.longest_prompt));
+  lines.push_back(describe_devices(job, plan));
+  if (plan.placement.servers && (plan.memory.offload || job.is_served()) && !plan.hardware.on_gpus) {
     lines.emplace_back("on CPUs, a server that sleeps frees no memory");
   }
   lines.push_back(describe_memory(plan.memory));

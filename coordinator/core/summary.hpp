@@ -12,8 +12,8 @@ namespace baton::core {
 std::vector<std::string> summarize_model(const Plan& plan);
 
 /// With the data, the devices, the memory and the update.
-std::vector<std::string> summarize_job(const Plan& plan, const protocol::Prepared& prepared,
-                                       const Machine& machine);
+std::vector<std::string> summarize_job(const job::Job& job, const Plan& plan,
+                                       const protocol::Prepared& prepared, const Machine& machine);
 
 /// Such as "mlp.{gate_proj, up_proj}, lm_head".
 std::string join_modules(const std::vector<std::string>& modules);

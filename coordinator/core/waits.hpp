@@ -19,6 +19,13 @@ struct Limit {
 /// A process that keeps a deadline of its own gets this much longer, as it can say more about the cause.
 inline constexpr protocol::Duration kGrace = std::chrono::seconds(2);
 
+/// A process that is stuck in a driver can outlive SIGKILL, and its device is then of no more use.
+inline constexpr Limit kKillLimit{std::chrono::seconds(60), "a fixed limit"};
+/// For a trainer to see the error and run its own handlers.
+inline constexpr Limit kHaltLimit{std::chrono::seconds(5), "halt"};
+/// A rank that has raised can hang on its way out, while its peers are still in a collective.
+inline constexpr Limit kExitLimit{std::chrono::seconds(30), "a fixed limit"};
+
 struct Wait {
   enum class Kind : std::uint8_t {
     /// Its purpose says when, as "at start-up" does.

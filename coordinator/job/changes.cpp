@@ -17,6 +17,7 @@ namespace json = boost::json;
 /// Keys, and whole sections, that no checkpoint depends on. A key that is not listed must stay as it was.
 constexpr auto kFreeKeys = std::to_array<std::string_view>({"run_dir",
                                                             "reward",
+                                                            "rollout.max_prompt_tokens",
                                                             "rollout.max_new_tokens",
                                                             "rollout.temperature",
                                                             "rollout.top_p",

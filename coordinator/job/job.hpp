@@ -15,8 +15,8 @@ namespace baton::job {
 using Duration = std::chrono::milliseconds;
 using Bytes = std::uint64_t;
 
-/// A plan reads no data and no reward, and trains no steps, so a job that is loaded for one may lack them.
-enum class Purpose { run, plan };
+/// Only a run needs data, a reward and steps.
+enum class Purpose { run, plan, serve };
 
 struct Model {
   /// Each is an absolute folder, or a hub id.
@@ -48,6 +48,7 @@ struct Rollout {
   double temperature;
   double top_p;
   Duration timeout;
+  std::optional<int> max_prompt_tokens;
 };
 
 struct Schedule {
@@ -89,7 +90,7 @@ struct Grpo {
 };
 
 struct Trainer {
-  /// Empty for the built-in trainer, which `grpo` then configures.
+  /// Empty for the built-in trainer, which `grpo` then configures, or for one that connects to a service.
   std::vector<std::string> command;
   std::filesystem::path working_directory;
   Grpo grpo;
@@ -155,6 +156,10 @@ struct Job {
   /// Absent under `on_failure: halt`, where any failure ends the job.
   std::optional<Recovery> recovery;
   std::vector<protocol::Fault> faults;
+  Purpose purpose = Purpose::run;
+
+  bool is_served() const { return purpose == Purpose::serve; }
+  bool has_built_in_trainer() const { return trainer.command.empty() && !is_served(); }
 };
 
 }  // namespace baton::job

@@ -109,18 +109,22 @@ LoadedJob load_job(const fs::path& file, const std::vector<std::string>& overrid
   if (purpose == Purpose::plan && !origins.was_written("cluster.devices")) {
     fit_cluster_to_one_engine(resolved);
   }
-  check_combinations(resolved.value, origins, problems);
+  check_combinations(resolved.value, purpose, origins, problems);
   if (!problems.empty()) {
     throw problems.error();
   }
   default_working_directory(root, resolved);
   Job job = to_job(resolved.value);
+  job.purpose = purpose;
   check_faults(job, origins, problems);
   if (!problems.empty()) {
     throw problems.error();
   }
   show_fault_defaults(job, resolved);
   drop_unread_keys(job, resolved);
+  if (job.is_served()) {
+    resolved.value.as_object()["served"] = true;
+  }
   return {std::move(job), json::serialize(resolved.value), write_yaml(resolved.shown), std::move(origins)};
 }
 

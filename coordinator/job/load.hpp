@@ -13,6 +13,7 @@ struct LoadedJob {
   Job job;
   /// For Python: the file's keys, with durations in seconds, sizes in bytes and null for what is unset.
   /// It leaves out an absent model.quantization_config, and the built-in trainer's keys under a command.
+  /// A service's has `served: true`.
   std::string json;
   /// For people: every default filled in, absolute paths, units kept. It loads as the same job.
   std::string yaml;

@@ -11,9 +11,9 @@ namespace {
 namespace json = boost::json;
 using Kind = Node::Kind;
 
-Key unneeded(Key key) {
+Key unneeded(Key key, Purpose purpose) {
   key.fallback = kUnset;
-  if (key.type == Type::file || key.type == Type::function) {
+  if (purpose == Purpose::plan && (key.type == Type::file || key.type == Type::function)) {
     key.type = Type::text;
   }
   return key;
@@ -58,8 +58,8 @@ class Resolver {
     Resolved result{json::object(), json::object()};
     for (const Key& key : section.keys) {
       const std::string member_path = join_key(path, key.name);
-      if (auto member = key.only_to_run && purpose_ == Purpose::plan
-                            ? read_member(unneeded(key), node, member_path)
+      if (auto member = key.only_to_run && purpose_ != Purpose::run
+                            ? read_member(unneeded(key, purpose_), node, member_path)
                             : read_member(key, node, member_path)) {
         result.value.as_object()[key.name] = std::move(member->value);
         result.shown.as_object()[key.name] = std::move(member->shown);

@@ -12,7 +12,7 @@ namespace {
 
 class Rules : Review {
  public:
-  explicit Rules(const Review& review) : Review(review) {}
+  Rules(const Review& review, Purpose purpose) : Review(review), is_served_(purpose == Purpose::serve) {}
 
   void check() {
     check_cluster();
@@ -73,6 +73,9 @@ class Rules : Review {
     if (is_set("trainer.working_directory")) {
       refuse("trainer.working_directory", "has no effect without trainer.command. Add that, or remove this");
     }
+    if (is_served_) {
+      return;
+    }
     if (is("rollout.samples_per_prompt", 1)) {
       refuse("rollout.samples_per_prompt",
              "the built-in trainer compares a prompt's samples, so 1 teaches it nothing. Give at least 2");
@@ -124,7 +127,7 @@ class Rules : Review {
       refuse(fault + ".worker", "there is no worker {}, as {} is {}. Workers count from 0", *worker,
              cite("cluster.devices"), *devices);
     }
-    if (const auto steps = integer("schedule.steps"); version && steps && *version > *steps) {
+    if (const auto steps = integer("schedule.steps"); !is_served_ && version && steps && *version > *steps) {
       refuse(fault + ".version", "{} is never reached, as {} is {}. Give a version from 0 to {}", *version,
              cite("schedule.steps"), *steps, *steps);
     }
@@ -138,12 +141,15 @@ class Rules : Review {
     }
     return is(fault + ".role", "task");
   }
+
+  bool is_served_;
 };
 
 }  // namespace
 
-void check_combinations(const boost::json::value& job, const Origins& origins, Problems& problems) {
-  Rules(Review(job, origins, problems)).check();
+void check_combinations(const boost::json::value& job, Purpose purpose, const Origins& origins,
+                        Problems& problems) {
+  Rules(Review(job, origins, problems), purpose).check();
 }
 
 }  // namespace baton::job

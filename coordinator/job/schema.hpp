@@ -58,7 +58,7 @@ struct Key {
   /// Whether null is a value for a key whose default is another.
   bool nullable = false;
   Reader reader = Reader::any;
-  /// Whether a plan does without the key, and without the file that it names.
+  /// Whether a service does without the key, and a plan also without the file that it names.
   bool only_to_run = false;
   /// If set, values other than the default are not supported yet, and this says what to do instead.
   std::string_view instead;

@@ -15,6 +15,10 @@ inline constexpr const char* kMetricsFile = "metrics.jsonl";
 inline constexpr const char* kJournalFile = "journal.sqlite";
 inline constexpr const char* kStatusFile = "status.json";
 inline constexpr const char* kLockFile = "lock";
+/// A service's resolved job, which also marks the folder as a service's.
+inline constexpr const char* kServedJobFile = "serve-resolved.yaml";
+inline constexpr const char* kServedEventsFile = "serve-events.jsonl";
+inline constexpr const char* kEndpointFile = "endpoint";
 
 /// What is wrong with a run folder's contents.
 class BadFolder : public std::runtime_error {

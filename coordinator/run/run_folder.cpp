@@ -7,13 +7,12 @@
 #include "coordinator/run/checkpoints.hpp"
 #include "coordinator/run/layout.hpp"
 #include "coordinator/run/models.hpp"
+#include "coordinator/run/service_folder.hpp"
 
 namespace baton::coordinator {
-namespace {
 
 namespace fs = std::filesystem;
 
-/// Before a job has begun, a folder that does not serve is bad input.
 void blaming_run_dir(const job::LoadedJob& loaded, const std::function<void()>& work) {
   try {
     work();
@@ -24,8 +23,6 @@ void blaming_run_dir(const job::LoadedJob& loaded, const std::function<void()>& 
         "run_dir", fmt::format("{}. The run folder must be writable, with room to spare", error.what()));
   }
 }
-
-}  // namespace
 
 RunFolder::RunFolder(const job::LoadedJob& loaded)
     : loaded_(loaded), journal_{loaded.yaml, loaded.job.schedule.steps} {
@@ -115,6 +112,7 @@ void RunFolder::clear_models(std::vector<std::string>& notes) const {
 
 void RunFolder::open() {
   const fs::path& folder = loaded_.job.run_dir;
+  set_service_aside(folder);
   write_journal(folder, journal_);
   replace_file(folder / kFormatFile, fmt::format("{{\"format\": {}}}\n", kRunFormat), Durability::synced);
   replace_file(folder / kResolvedFile, loaded_.yaml, Durability::synced);

@@ -12,6 +12,9 @@
 
 namespace baton::coordinator {
 
+/// Before a job has begun, a folder that does not serve is bad input.
+void blaming_run_dir(const job::LoadedJob& loaded, const std::function<void()>& work);
+
 /// One run's hold on its folder. Its writes are ordered so that the process may be killed between any two,
 /// or within one, and the next run resumes. A write that fails throws.
 class RunFolder {
