@@ -71,6 +71,7 @@ if(BATON_TESTS)
   find_package(GTest REQUIRED)
   include(GoogleTest)
   add_custom_target(unit_tests)
+  add_subdirectory(examples/cpp_client)
   add_subdirectory(tests)
 endif()
 

@@ -1,8 +1,10 @@
-"""Baton's Python side: the trainer client, and what a reward function is given."""
+"""Baton's Python side: the clients for trainers, and what a reward function is given."""
 
 from baton._batch import Batch
+from baton._client import Client, Completion
 from baton._loading import load_model
+from baton._membership import JobError
 from baton._task.sample import Sample
-from baton._trainer import JobError, Trainer
+from baton._trainer import Trainer
 
-__all__ = ["Batch", "JobError", "Sample", "Trainer", "load_model"]
+__all__ = ["Batch", "Client", "Completion", "JobError", "Sample", "Trainer", "load_model"]

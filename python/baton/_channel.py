@@ -76,22 +76,34 @@ class Channel:
 
     def call(self, body: Message, also_serve: Sequence["Channel"] = ()) -> Message:
         """The peer holds the deadline: it answers with an error or ends this process."""
+        reply = self.wait(self.send(body), also_serve)
+        assert reply is not None
+        return reply
+
+    def send(self, body: Message) -> int:
+        """Returns the request's id, for `wait`."""
         self._last_sent += 1
-        request_id = self._last_sent
+        self._awaited[self._last_sent] = None
         try:
-            self._socket.send_multipart(encode(Envelope(self._incarnation, body, id=request_id)))
+            self._socket.send_multipart(encode(Envelope(self._incarnation, body, id=self._last_sent)))
         except OversizeMessageError as error:
-            return Error("failed", str(error))
-        self._awaited[request_id] = None
+            self._awaited[self._last_sent] = Error("failed", str(error))
+        return self._last_sent
+
+    def wait(
+        self, request_id: int, also_serve: Sequence["Channel"] = (), seconds: float = inf
+    ) -> Message | None:
+        """The reply, or None once nothing at all has arrived for that long."""
         channels = {channel._socket: channel for channel in (self, *also_serve)}
         poller = zmq.Poller()
         for socket in channels:
             poller.register(socket, zmq.POLLIN)
-        while (reply := self._awaited[request_id]) is None:
-            for socket, _ in poller.poll():
+        while self._awaited[request_id] is None:
+            if not (readable := poller.poll(None if seconds == inf else round(seconds * 1000))):
+                return None
+            for socket, _ in readable:
                 channels[socket]._receive()
-        del self._awaited[request_id]
-        return reply
+        return self._awaited.pop(request_id)
 
     def notify(self, body: Message) -> None:
         self._socket.send_multipart(encode(Envelope(self._incarnation, body)))

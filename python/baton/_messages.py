@@ -383,6 +383,30 @@ class Leave(Message):
     pass
 
 
+class UpdateWeights(Message):
+    version: int
+
+
+class Updated(Message):
+    digest: int | None = None
+    traffic: dict[str, int] | None = None
+
+
+class Status(Message):
+    pass
+
+
+class ServiceStatus(Message):
+    """`obstacle` is why `generate` would be refused, and `engines` has the state of each."""
+
+    gate_open: bool
+    asleep: list[Tag]
+    engines: list[str]
+    version: int | None = None
+    phase: str | None = None
+    obstacle: str | None = None
+
+
 class OfferWeights(Message):
     version: int
     memory_socket: str

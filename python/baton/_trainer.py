@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from types import TracebackType
 from typing import Any, Self, SupportsFloat, TypeVar
 
@@ -16,6 +15,7 @@ from baton import _messages as wire
 from baton._batch import Batch
 from baton._channel import Channel, Request, unexpected
 from baton._fsdp import reshard
+from baton._membership import JobError, join_ranks, last_words
 from baton._offload import Offloader
 from baton._published.assemble import first_lacking
 from baton._published.gathering import Gathering
@@ -25,12 +25,7 @@ from baton._resume.folder import CheckpointError
 from baton._saving import FinalModel
 from baton._versions import Versions
 
-_LONGEST_LAST_WORDS = 2000
 _Reply = TypeVar("_Reply", bound=wire.Message)
-
-
-class JobError(RuntimeError):
-    """The job refused a call or has failed. After a failed update, it names the worker and the phase."""
 
 
 class Trainer:
@@ -62,6 +57,8 @@ class Trainer:
 
     def _join(self, opened: ExitStack) -> None:
         welcome = self._expect(wire.Welcome, self._coordinator.call(wire.Hello("trainer", self.rank)))
+        if welcome.worker is not None:
+            raise JobError("baton.Trainer is for `baton run`. Under `baton serve`, use baton.Client")
         self._welcome = welcome
         self.ranks = welcome.ranks
         self.device = torch.device(welcome.device)
@@ -80,13 +77,7 @@ class Trainer:
         opened.callback(self._worker.close)
         self._expect(wire.Ok, self._worker.call(wire.Hello("trainer", self.rank)))
         if self.ranks > 1:
-            dist.init_process_group(
-                "nccl" if self.device.type == "cuda" else "gloo",
-                init_method=f"file://{welcome.rendezvous}",
-                rank=self.rank,
-                world_size=self.ranks,
-                timeout=timedelta(seconds=self.config["trainer"]["timeout"]),
-            )
+            join_ranks(welcome, self.rank)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -248,6 +239,4 @@ class Trainer:
         if self._job_failed:
             return
         bad_input = isinstance(error, CheckpointError)
-        text = str(error) if bad_input else f"{type(error).__name__}: {error}".removesuffix(": ")
-        line = " ".join(text.encode(errors="replace").decode().split())
-        self._coordinator.notify(wire.GivingUp(line[:_LONGEST_LAST_WORDS], bad_input))
+        self._coordinator.notify(wire.GivingUp(last_words(error, with_type=not bad_input), bad_input))

@@ -153,6 +153,30 @@ TEST_F(Resolving, AFaultThatCouldNeverFireIsRefused) {
   }
 }
 
+TEST_F(Resolving, AServiceTakesOnlyTheFaultsThatItFires) {
+  const auto serve = [&](const std::string& fault) {
+    return make_setup(load({"faults=[{" + fault + "}]"}, job::Purpose::serve), prepared, machine);
+  };
+  for (const char* fault : {"at: sleep, version: 0, action: fail", "at: finalize, version: 999, action: drop",
+                            "at: generate, version: 1, role: engine, action: crash"}) {
+    EXPECT_NO_THROW(serve(fault)) << fault;
+  }
+  for (const char* fault :
+       {"at: train, version: 1, action: crash", "at: score, version: 1, action: fail",
+        "at: pause, version: 1, action: drop", "at: copy, version: 1, role: trainer, action: hang",
+        "at: generate, version: 1, action: delay, delay: 1s"}) {
+    EXPECT_THROW(serve(fault), job::BadInput) << fault;
+  }
+}
+
+TEST_F(Resolving, AServicesServerCanSleepAndHasRoomForItsPrompts) {
+  const Overrides overrides{"engine.kind=vllm", "rollout.max_prompt_tokens=100"};
+  const protocol::Start start = make_setup(load(overrides, job::Purpose::serve), prepared, machine).start;
+  EXPECT_TRUE(start.server.value().sleeps);
+  EXPECT_EQ(start.server->context, 104);
+  EXPECT_THAT(start.trainer_command, IsEmpty());
+}
+
 TEST_F(Resolving, AFaultNeedsItsVictimOnTheDevice) {
   const auto apart = [](std::string_view fault) {
     return Overrides{"faults=[{version: 1, " + std::string(fault) + "}]",

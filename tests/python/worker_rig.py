@@ -49,8 +49,6 @@ _FIELDS = {
     "Start": """device threads python spill_folder model_folder dtype manifest quantization_config moe_layout
         max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults engine trainer source
         feeds trainer_command trainer_directory engine_rank other_sources server""",
-    "UpdateWeights": "version",
-    "Updated": "digest traffic",
     "PhaseStarted": "version phase",
     "PhaseEnded": "version phase status seconds",
     "FaultFired": "fault",
@@ -58,14 +56,13 @@ _FIELDS = {
     "StopEngine": "",
     "StartEngine": "rendezvous faults",
     "Strike": "role blow",
-    "Status": "",
     "WorkerStatus": "gate_open version phase asleep",
 }
 _TYPES = {
     name: msgspec.defstruct(name, names.split(), bases=(wire.Message,)) for name, names in _FIELDS.items()
 }
-UpdateWeights, Updated = _TYPES["UpdateWeights"], _TYPES["Updated"]
-StopEngine, Status, ProcessExited = _TYPES["StopEngine"], _TYPES["Status"], _TYPES["ProcessExited"]
+UpdateWeights, Updated = wire.UpdateWeights, wire.Updated
+StopEngine, Status, ProcessExited = _TYPES["StopEngine"], wire.Status, _TYPES["ProcessExited"]
 
 
 def shared_mappings(process):

@@ -20,6 +20,7 @@ class PromptEncoder:
     vocabulary: int
     context: int | None
     max_new_tokens: int
+    max_prompt_tokens: int | None
 
     def encode(self, rows: Sequence[Row]) -> list[Tokens]:
         prompts = []
@@ -71,6 +72,11 @@ class PromptEncoder:
             raise row.fault(
                 f"the prompt has token id {tokens.max()} ({self.tokenizer.decode([tokens.max()])!r}), but "
                 f"the model's vocabulary ends at {self.vocabulary - 1}; use the tokenizer made for this model"
+            )
+        if self.max_prompt_tokens is not None and len(tokens) > self.max_prompt_tokens:
+            raise row.fault(
+                f"the prompt has {len(tokens)} tokens, and the limit is {self.max_prompt_tokens}; raise it",
+                "rollout.max_prompt_tokens",
             )
         if self.context is not None and len(tokens) + self.max_new_tokens > self.context:
             raise row.fault(

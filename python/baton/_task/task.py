@@ -1,6 +1,7 @@
 """A job's checked inputs, and the answers that follow from them."""
 
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ from baton._task.sample import Sample
 
 _PROBE_TOKENS = 32
 _PROBE_CANDIDATES = 64
+_STOCK_TEXT = (
+    "12+30=42, and 6 times 7 is 42 too. The train to the coast leaves at 9, so we have 58 minutes to pack."
+)
+_PROMPT_TOKENS_WITHOUT_DATA = 1024
 
 
 class Task:
@@ -30,9 +35,12 @@ class Task:
         """Checks the inputs from the cheapest to the dearest, which is a download of the weights."""
         self._job = job
         check_command(job["trainer"])
-        data = job["data"]
-        self._rows = read_rows(Path(data["path"]), data["prompt_key"], data["label_key"])
-        self._reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
+        data, rollout = job["data"], job["rollout"]
+        # A service's trainer brings its own prompts and rewards, so any data only serves as an example.
+        label_key = None if job.get("served") else data["label_key"]
+        self._rows = read_rows(Path(data["path"]), data["prompt_key"], label_key) if data["path"] else []
+        if not job.get("served"):
+            self._reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
         model = self._runnable_model(job["model"]["path"], "model.path")
         model.describe(job)
         engine = job["engine"]
@@ -41,7 +49,11 @@ class Task:
         ):
             size, reason = obstacle
             raise bad_input(f"engine.parallel.{size}", reason)
-        if job["trainer"].get("activation_checkpointing") and not model.can_recompute:
+        if (
+            job["trainer"].get("activation_checkpointing")
+            and not job.get("served")
+            and not model.can_recompute
+        ):
             raise bad_input(
                 "trainer.activation_checkpointing", "this model does not support it; remove the key"
             )
@@ -52,11 +64,13 @@ class Task:
             chat=data["chat"],
             vocabulary=model.vocabulary,
             context=model.context,
-            max_new_tokens=job["rollout"]["max_new_tokens"],
+            max_new_tokens=rollout["max_new_tokens"],
+            max_prompt_tokens=rollout.get("max_prompt_tokens"),
         ).encode(self._rows)
-        longest_prompt = max(map(len, self._prompts))
+        room = _room_for_prompts(rollout, model.context)
+        longest_prompt = max(map(len, self._prompts), default=room)
         trained = self._trained_model(model)
-        reference = self._reference(model, longest_prompt + job["rollout"]["max_new_tokens"])
+        reference = self._reference(model, longest_prompt + rollout["max_new_tokens"])
         for source in filter(None, (reference, trained or model)):
             source.fetch_weights(by_rows=job["trainer"].get("sharding") == "fsdp2")
         # Again, since the weights that have now arrived show which tensors are FP8.
@@ -74,7 +88,7 @@ class Task:
             longest_prompt=longest_prompt,
             stop_tokens=model.stop_tokens(self._tokenizer),
             kv_bytes_per_token=described.kv_bytes_per_token,
-            probe=_probe(self._prompts, model),
+            probe=_probe(self._prompts or [self._stock_text(model.vocabulary)], model),
             gpu_memory=described.gpu_memory,
             inputs=inputs,
             plugins=str(Path(__file__).parents[1] / "plugins"),
@@ -108,6 +122,10 @@ class Task:
             self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         )
 
+    def _stock_text(self, vocabulary: int) -> Tokens:
+        tokens = self._tokenizer(_STOCK_TEXT)["input_ids"]
+        return np.array([token for token in tokens if token < vocabulary] or [0], np.int32)
+
     def _runnable_model(self, path: str, key: str) -> ModelSource:
         model = ModelSource(path, self._job["model"]["dtype"], key)
         model.require_runnable()
@@ -124,7 +142,7 @@ class Task:
 
     def _reference(self, model: ModelSource, longest_sample: int) -> ModelSource | None:
         path = self._job["trainer"].get("reference_model")
-        if path is None:
+        if path is None or self._job.get("served"):
             return None
         reference = self._runnable_model(path, "trainer.reference_model")
         check_vocabulary(reference, model, self._tokenizer)
@@ -135,6 +153,18 @@ class Task:
                 f"{reference.context}; use a reference with a longer one",
             )
         return reference
+
+
+def _room_for_prompts(rollout: Mapping[str, Any], context: int | None) -> int:
+    wanted: int | None = rollout.get("max_prompt_tokens")
+    room = sys.maxsize if context is None else context - rollout["max_new_tokens"]
+    if (wanted or 1) > room:
+        raise bad_input(
+            "rollout.max_prompt_tokens" if wanted else "rollout.max_new_tokens",
+            f"a prompt of {wanted or 1} tokens and {rollout['max_new_tokens']} new ones exceed the model's "
+            f"context of {context}; give fewer",
+        )
+    return wanted or min(room, _PROMPT_TOKENS_WITHOUT_DATA)
 
 
 def _probe(prompts: Sequence[Tokens], model: ModelSource) -> Logprobs:
