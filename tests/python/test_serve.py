@@ -46,7 +46,8 @@ class TestOneEngine:
     """Each test is another trainer of the same service."""
 
     @pytest.fixture(scope="class")
-    def job(self, tmp_path_factory, weights):
+    @classmethod
+    def job(cls, tmp_path_factory, weights):
         overrides = f"model={{path: {weights}, dtype: float32}}", "recovery.update_retries=0"
         fault = "faults=[{at: finalize, version: 1, action: fail}]"
         with service(tmp_path_factory.mktemp("one"), *overrides, fault) as job:
@@ -160,7 +161,8 @@ class TestOneEngine:
 
 class TestTwoEngines:
     @pytest.fixture(scope="class")
-    def job(self, tmp_path_factory, weights):
+    @classmethod
+    def job(cls, tmp_path_factory, weights):
         folder = tmp_path_factory.mktemp("two")
         (folder / "job.yaml").write_text(f"model: {{path: {weights}, dtype: float32}}")
         cluster = "cluster={device: cpu, devices: 3, placement: separate, trainer_devices: 1}"

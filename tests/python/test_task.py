@@ -352,3 +352,22 @@ def test_an_unusable_reward_is_refused_up_front(inputs, source, cause):
 def test_a_misspelt_reward_file_gets_a_suggestion(inputs):
     inputs.job["reward"]["function"] = f"{inputs.reward.with_name('reward.py')}:score"
     assert "did you mean 'rewards.py'" in inputs.refusal("reward.function")
+
+
+def test_a_prompt_past_max_prompt_tokens_is_refused(inputs):
+    inputs.job["rollout"]["max_prompt_tokens"] = 3
+    assert inputs.prepare().longest_prompt == 3
+    inputs.job["rollout"]["max_prompt_tokens"] = 2
+    assert "has 3 tokens" in inputs.refusal("rollout.max_prompt_tokens")
+
+
+def test_a_service_needs_no_reward_no_label_and_no_data(inputs):
+    inputs.job |= {"served": True, "reward": {"function": None}}
+    inputs.data.write_text('{"prompt": "31="}\n')
+    assert inputs.prepare().longest_prompt == 3
+    inputs.job["data"]["path"] = None
+    prepared = inputs.prepare()
+    assert prepared.longest_prompt == 512 - 4
+    assert len(set(prepared.probe.tokens.tolist())) > 4
+    inputs.job["rollout"]["max_prompt_tokens"] = 509
+    assert "context of 512" in inputs.refusal("rollout.max_prompt_tokens")
