@@ -73,7 +73,7 @@ void Service::plan_update(Engine& engine) {
   if (engine.asleep.contains(Tag::weights)) {
     engine.errands.emplace_back(WakeUp{version, {Tag::weights}});
   }
-  if (!engine.is_paused) {
+  if (!engine.is_paused || engine.asleep.contains(Tag::weights)) {
     engine.errands.emplace_back(PauseGeneration{version});
   }
   engine.errands.emplace_back(UpdateWeights{version});
@@ -176,6 +176,8 @@ void Service::end_errand(int index) {
     engine.asleep.insert(sleep->tags.begin(), sleep->tags.end());
   } else if (const auto* wake = std::get_if<WakeUp>(&errand)) {
     std::ranges::for_each(wake->tags, [&](Tag tag) { engine.asleep.erase(tag); });
+    // Waking may set a server running.
+    engine.is_paused = false;
   } else {
     engine.is_paused = std::holds_alternative<PauseGeneration>(errand);
     engine.health = engine.is_paused ? engine.health : Health::serving;
