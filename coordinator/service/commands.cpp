@@ -142,7 +142,8 @@ void Service::on_errand_reply(int worker, const Wait& wait, const Message& reply
   engine.holds.reset();
   engine.is_paused = false;
   engine.last_failure = reason;
-  engine.trainer_may_be_the_cause = wait.phase == Phase::copy || wait.phase == Phase::verify;
+  // A copy that fails leaves a server with an open update, whoever was the cause.
+  engine.may_be_sound = wait.phase == Phase::verify || (wait.phase == Phase::copy && !placement().servers);
   // If its process has died, word of that comes before this answer.
   engine.errands = {Status{}};
   engine.has_sent_errand = false;
@@ -199,7 +200,7 @@ void Service::judge(int index) {
   running_->last_failure = engine.last_failure;
   engine.health = Health::stale;
   take_back(index);
-  if (!engine.trainer_may_be_the_cause) {
+  if (!engine.may_be_sound) {
     replace(index, std::string(engine.last_failure), /*with_workers=*/false);
   }
 }

@@ -116,12 +116,14 @@ void Service::replace(int index, const std::string& reason, bool with_workers) {
         index, policy.max_restarts, left, policy.min_engines, reason));
     return;
   }
+  Engine next;
+  next.health = Health::stopping;
+  next.restarts = engine.restarts;
+  next.retiring = engine.retiring;
   // A worker's peers keep what they know of it, so the ranks of an engine get new workers all together.
-  engine = {{.health = Health::stopping,
-             .restarts = engine.restarts,
-             .retiring = engine.retiring,
-             .lost_workers = engine.lost_workers || with_workers},
-            /*asleep=*/{Tag::weights, Tag::kv_cache}};
+  next.lost_workers = engine.lost_workers || with_workers;
+  next.asleep = {Tag::weights, Tag::kv_cache};
+  engine = std::move(next);
   if (!held()) {
     why_no_weights_ = fmt::format(
         "engine {} was lost, and its replacement needs an update before it serves: {}", index, reason);

@@ -42,6 +42,9 @@ Snapshot Service::snapshot() const {
   Snapshot snapshot{std::string(is_ready_ ? stage : "start"),
                     update != nullptr ? update->version : newest_.value_or(Version{0})};
   for (int device = 0; device < placement().devices; ++device) {
+    if (!placement().has_worker(device)) {
+      continue;
+    }
     WorkerSnapshot& worker = snapshot.workers.emplace_back(
         WorkerSnapshot{.worker = device, .trainer = placement().trainer_on(device), .phase = "idle"});
     if (placement().has_engine(device)) {
@@ -71,7 +74,7 @@ void Service::on(Begin /*begin*/) {
   // It has read the model, and there are no prompts to take or answers to score.
   effects_.emplace_back(Dismiss{{PeerRole::task}});
   for (int device = 0; device < placement().devices; ++device) {
-    if (placement().has_engine(device) || placement().trainer_on(device)) {
+    if (placement().has_worker(device)) {
       launch_worker(device);
     }
   }

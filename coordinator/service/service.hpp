@@ -62,7 +62,7 @@ class Service {
     std::deque<Message> errands;
     bool has_sent_errand = false;
     /// Whether wrong or missing weights would explain its last failure.
-    bool trainer_may_be_the_cause = false;
+    bool may_be_sound = false;
   };
 
   // service.cpp: reactions to events, and the end.

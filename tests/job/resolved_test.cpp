@@ -38,7 +38,7 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_THAT(job.data,
               testing::FieldsAre(root_ / "jobs/prompts.jsonl", "question", std::nullopt, true, false));
   EXPECT_EQ(job.reward.timeout, 500ms);
-  EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s));
+  EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s, testing::Eq(std::nullopt)));
   EXPECT_THAT(job.schedule, testing::FieldsAre(5, 2));
   EXPECT_THAT(job.cluster,
               testing::FieldsAre(2, 1, std::nullopt, DeviceKind::cpu, Offload::always, 512U << 20U, 2h));
