@@ -2,7 +2,8 @@ baton_library(worker
   agent.cpp arena.cpp gate.cpp intake.cpp lifecycle.cpp memory_server.cpp peers.cpp relay.cpp
   remote_source.cpp scale_share.cpp sources.cpp staging.cpp steps.cpp supervisor.cpp torch_engine.cpp
   weight_copy.cpp workbench.cpp
-  server/backlog.cpp server/call.cpp server/caller.cpp server/http.cpp server/launch.cpp
+  server/backlog.cpp server/call.cpp server/caller.cpp server/http.cpp server/input_checks.cpp
+  server/launch.cpp
   server/server_engine.cpp server/session.cpp server/vllm.cpp server/window_buffer.cpp
   server/sglang.cpp server/sglang_bucket.cpp server/sglang_checkpoint.cpp server/sglang_generation.cpp
   server/sglang_greeting.cpp server/sglang_launch.cpp server/sglang_pickle.cpp server/sglang_update.cpp

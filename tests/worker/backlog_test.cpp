@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "worker/server/input_checks.hpp"
+
 namespace baton::worker::server {
 namespace {
 
@@ -82,12 +84,24 @@ TEST_F(BacklogTest, AnAnswerThatEndsForAnotherReasonThanItsOwnIsRejected) {
               ThrowsMessage<std::exception>(HasSubstr("at most 3")));
 }
 
-TEST_F(BacklogTest, AnEmptyRequestIsAnsweredAndBadSamplingRefused) {
+TEST_F(BacklogTest, AnEmptyRequestIsAnswered) {
   add(0, 3);
   EXPECT_TRUE(samples().empty());
-  add(1, 0);
-  EXPECT_EQ(std::get<Error>(answers.at(1)).code, ErrorCode::bad_input);
-  EXPECT_FALSE(backlog.take());
+}
+
+TEST(InputChecksTest, WhatTheModelCannotTakeIsNamed) {
+  const InputChecks checks(/*vocabulary=*/10, /*context=*/8);
+  const auto flaw = [&](Tokens prompt, int max_new_tokens) {
+    return checks.flaw_in(Generate{{{.prompt = std::move(prompt)}}, {max_new_tokens, 1, 1, {}}})
+        .value_or("none");
+  };
+  EXPECT_EQ(flaw({0, 9}, 6), "none");
+  EXPECT_THAT(flaw({0, 9}, 7), HasSubstr("needs 9 positions of the server's 8"));
+  EXPECT_THAT(flaw({0, 10}, 1), HasSubstr("has token 10, outside the vocabulary of 10"));
+  EXPECT_THAT(flaw({-1}, 1), HasSubstr("has token -1"));
+  EXPECT_THAT(flaw({}, 1), HasSubstr("empty prompt"));
+  EXPECT_THAT(flaw({1}, 0), HasSubstr("max_new_tokens is 0"));
+  EXPECT_THAT(checks.flaw_in(Logprobs{{1}, {12}}).value_or("none"), HasSubstr("has token 12"));
 }
 
 }  // namespace

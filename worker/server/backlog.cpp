@@ -24,27 +24,6 @@ Finish finish_of(const Sample& sample, const Sampling& sampling) {
   return std::ssize(sample.response) >= sampling.max_new_tokens ? Finish::length : Finish::unfinished;
 }
 
-std::optional<std::string> flaw_in(const Generate& request) {
-  const auto& [max_new_tokens, temperature, top_p, stop_tokens] = request.sampling;
-  if (max_new_tokens <= 0 || temperature <= 0 || top_p <= 0 || top_p > 1) {
-    return fmt::format(
-        "max_new_tokens is {}, temperature {} and top_p {}. Each must be above 0, and top_p at most 1",
-        max_new_tokens, temperature, top_p);
-  }
-  for (const Sample& sample : request.samples) {
-    if (sample.prompt.empty()) {
-      return fmt::format("sample {} (row {}) has an empty prompt", sample.id, sample.row);
-    }
-    if (sample.logprobs.size() != sample.response.size() ||
-        sample.versions.size() != sample.response.size()) {
-      return fmt::format(
-          "sample {} (row {}) does not have one log-probability and one version per token of its response",
-          sample.id, sample.row);
-    }
-  }
-  return std::nullopt;
-}
-
 std::optional<std::string> flaw_in(const Completion& completion, const Sampling& sampling,
                                    std::int64_t budget, bool may_be_aborted) {
   const auto& [tokens, logprobs, finish] = completion;
@@ -70,10 +49,6 @@ std::optional<std::string> flaw_in(const Completion& completion, const Sampling&
 }  // namespace
 
 void Backlog::add(Generate request, Answer answer) {
-  if (auto flaw = flaw_in(request)) {
-    answer(Error{ErrorCode::bad_input, std::move(*flaw)});
-    return;
-  }
   const std::size_t count = request.samples.size();
   if (count == 0) {
     answer(Samples{});

@@ -30,6 +30,7 @@ ServerEngine::ServerEngine(process::Loop& loop, MemoryServer& memory, Staging& s
     : loop_(loop),
       settings_(std::move(settings)),
       server_(settings_.server.value()),
+      checks_(vocabulary_of(settings_.model_folder), server_.context),
       quantization_(weights::parse_quantization_config(settings_.quantization_config.text)),
       manifest_(weights::Manifest::parse(settings_.manifest.text)),
       shard_(weights::Shard::in_windows(manifest_, weights::window_bytes(staging.bucket_bytes))),
@@ -108,7 +109,11 @@ std::string ServerEngine::describe(const process::Exit& exit) const {
 }
 
 void ServerEngine::serve(Message request, std::function<void(Message)> answer) {
-  if (auto* generate = std::get_if<Generate>(&request)) {
+  auto* generate = std::get_if<Generate>(&request);
+  if (auto flaw =
+          generate != nullptr ? checks_.flaw_in(*generate) : checks_.flaw_in(std::get<Logprobs>(request))) {
+    answer(Error{ErrorCode::bad_input, std::move(*flaw)});
+  } else if (generate != nullptr) {
     session_->generate(std::move(*generate), std::move(answer));
   } else {
     session_->logprobs(std::get<Logprobs>(request), std::move(answer));

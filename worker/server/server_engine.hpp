@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/server/input_checks.hpp"
 #include "worker/server/session.hpp"
 #include "worker/server/window_buffer.hpp"
 #include "worker/weight_copy.hpp"
@@ -38,6 +39,7 @@ class ServerEngine final : public Engine {
   process::Loop& loop_;
   protocol::Start settings_;
   protocol::Server server_;
+  InputChecks checks_;
   std::optional<weights::QuantizationConfig> quantization_;
   weights::Manifest manifest_;
   weights::Shard shard_;

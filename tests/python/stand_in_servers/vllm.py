@@ -108,8 +108,6 @@ class Vllm(Server):
 
     def post_inference_v1_generate(self, body, _):
         aborts, settings = self._admit(), body["sampling_params"]
-        if max(body["token_ids"]) >= self.model.vocabulary:
-            raise _error(400, "a token is out of vocabulary")
         tokens, logprobs, reason = self.model.sample(
             body["token_ids"],
             *(settings[key] for key in ("max_tokens", "temperature", "stop_token_ids", "seed")),
