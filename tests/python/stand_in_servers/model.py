@@ -19,7 +19,6 @@ class Model:
         config.pop("baton_random_init", None)
         config.pop("quantization_config", None)
         self._config = config | ({"quantization_config": quantization_config} if quantization_config else {})
-        self.vocabulary = config["vocab_size"]
         self._dtype = getattr(torch, dtype)
         self._turn = threading.Lock()
         self.discard()
