@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from servers import SERVERS
+from sglang_rigs import SGLANG_SERVERS
 from tiny_models import save_tiny_model
 from worker_rig import TAGS, TRANSPORTS, Updated, UpdateWeights, WorkerRig, fault, samples
 
@@ -29,7 +30,7 @@ BUILT_IN = [
 ]
 
 
-@pytest.fixture(scope="module", params=BUILT_IN + SERVERS)
+@pytest.fixture(scope="module", params=BUILT_IN + SERVERS + SGLANG_SERVERS)
 def started(request, tmp_path_factory):
     folder = save_tiny_model(tmp_path_factory.mktemp("model"), max_position_embeddings=4096)
     with request.param(folder, faults=list(FAULTS.values()), timeout_s=15) as rig:

@@ -186,7 +186,8 @@ class WorkerRig:
         return request
 
     def _start(self, workers):
-        assert self.replies_to(self.begin_start(workers), workers) == [wire.Ok()] * len(workers)
+        replies = self.replies_to(self.begin_start(workers), workers)
+        assert replies == [wire.Ok()] * len(workers), replies
 
     def greet_as_trainers(self):
         for rank, trainer in enumerate(self._trainers):

@@ -81,6 +81,11 @@ Calls Updater::load(const weights::Window& window) {
 }
 
 Calls Updater::end(protocol::Version version) {
+  if (from_disk_ && first_missing() != nullptr) {
+    // SGLang would take the gaps for weights. The update does not end, and coverage names all that it lacks.
+    checkpoint_.reset();
+    return {};
+  }
   label_ = fmt::format("baton-{}", version);
   return (from_disk_ ? Calls{load_checkpoint()} : finalize()) +
          Calls{{"POST /update_weight_version",
@@ -105,8 +110,6 @@ Calls Updater::finalize() {
 }
 
 Call Updater::load_checkpoint() {
-  // SGLang would take the gaps for weights.
-  check_that_all_came();
   // The format defaults to that of its start, which draws random weights and reports success.
   return {.route = "POST /update_weights_from_disk",
           .body = json::object{{"model_path", checkpoint_.value().folder().string()},
@@ -124,21 +127,24 @@ Call Updater::load_checkpoint() {
 }
 
 Calls Updater::audit() const {
+  if (const weights::WindowTensor* missing = first_missing()) {
+    throw std::runtime_error(fmt::format("it was not sent {}", missing->name));
+  }
   if (!ended_) {
     throw std::runtime_error("its update has not ended");
   }
-  check_that_all_came();
   return {{"GET /model_info", {}, expect("weight_version", json::string(label_))}};
 }
 
-void Updater::check_that_all_came() const {
+const weights::WindowTensor* Updater::first_missing() const {
   for (const weights::Window& window : loading_.windows) {
     for (const weights::WindowTensor& tensor : window) {
       if (!loaded_.contains(tensor.target)) {
-        throw std::runtime_error(fmt::format("the update lacks {}, which did not arrive whole", tensor.name));
+        return &tensor;
       }
     }
   }
+  return nullptr;
 }
 
 }  // namespace baton::worker::server::sglang

@@ -26,7 +26,7 @@ class Updater {
   Calls restore();
   Calls finalize();
   Call load_checkpoint();
-  void check_that_all_came() const;
+  const weights::WindowTensor* first_missing() const;
 
   const protocol::Server& server_;
   const Loading& loading_;

@@ -41,6 +41,9 @@ class Server(ThreadingHTTPServer):
             self.shutdown()
             self.socket.close()
 
+    def check_access(self, path, headers):
+        """Raises RefusalError to turn a call away."""
+
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, client_address)
@@ -61,10 +64,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, url):
         name = url.path.replace("/", "_")
         method = getattr(self.server, self.command.lower() + name, None)
-        if method is None:
-            exists = any(getattr(self.server, verb + name, None) for verb in ("get", "post"))
-            return (405, {"detail": "Method Not Allowed"}) if exists else (404, {"detail": "Not Found"})
         try:
+            self.server.check_access(url.path, self.headers)
+            if method is None:
+                exists = any(getattr(self.server, verb + name, None) for verb in ("get", "post"))
+                return (405, {"detail": "Method Not Allowed"}) if exists else (404, {"detail": "Not Found"})
             return 200, method(self.body, {key: values[0] for key, values in parse_qs(url.query).items()})
         except RefusalError as refusal:
             return refusal.status, refusal.body
