@@ -153,11 +153,9 @@ def test_a_job_restarts_an_engine_that_is_left_with_an_open_update(tmp_path):
         "rollout={prompts: 2, samples_per_prompt: 2, max_new_tokens: 2}",
         "schedule.steps=2",
         "faults=[{at: finalize, version: 1, action: fail}]",
-    )
-    _, errors = job.process.communicate(timeout=540)
-    assert job.process.returncode == 0, errors
+    ).finish(recovers=True)
     assert [step["versions"] for step in job.events("step")] == [[0, 0], [1, 1]]
-    assert STILL_OPEN in str(job.events("recovery"))
+    assert STILL_OPEN in str(job.restarts())
     assert (job.run_dir / "engine-0.log").read_text().count("call: /server_info") == 2
 
 
