@@ -175,7 +175,7 @@ def test_an_old_release_gets_no_call_that_would_kill_it_and_dies_of_one(model):
         connection.request("POST", "/resume_memory_occupation", "{}")
         rig.serve_until(rig.exits)
         connection.close()
-        assert "(SGLang) exited with status 1" in rig.exits()[0].how
+        assert "(SGLang) was killed by signal 9" in rig.exits()[0].how
         assert "a resume of what was not released" in rig.exits()[0].how
 
 

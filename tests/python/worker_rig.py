@@ -400,7 +400,8 @@ class WorkerRig:
         if self.ranks == 1 and not self.drives_a_server:
             np.testing.assert_array_equal(self.logprobs(), expected)
         else:
-            assert np.median(np.abs(self.logprobs() - expected)) < 0.005
+            # A server with other kernels is up to 0.007 away, and the version before 0.13 or more.
+            assert np.median(np.abs(self.logprobs() - expected)) < (0.02 if self.drives_a_server else 0.005)
 
     def assert_gate_is_shut(self, reason, rank=0):
         for request in wire.ContinueGeneration(self.version), self.generate(), PROBE:

@@ -52,11 +52,13 @@ process::Command launch_command(const protocol::Start& settings, const Dialect& 
   return command;
 }
 
-std::string last_error_in(const std::filesystem::path& log, std::uintmax_t offset) {
+std::string last_error_in(const std::filesystem::path& log, std::uintmax_t offset, bool killed) {
   std::ifstream file(log);
   file.seekg(static_cast<std::streamoff>(offset));
   std::string last;
   for (std::string line; std::getline(file, line);) {
+    // SGLang ends with SIGKILL after this.
+    killed = killed && line.find("hit an exception") == std::string::npos;
     const std::size_t mark =
         std::min({line.find("Error: "), line.find("error: "), line.find("No module named")});
     // What follows the failure of one of a server's processes only says that it failed.
@@ -64,7 +66,7 @@ std::string last_error_in(const std::filesystem::path& log, std::uintmax_t offse
       last = line.substr(line.rfind(' ', mark) + 1);
     }
   }
-  return excerpt(last);
+  return killed ? "" : excerpt(last);
 }
 
 }  // namespace baton::worker::server

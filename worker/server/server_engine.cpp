@@ -101,7 +101,7 @@ std::optional<std::string> ServerEngine::awaited() const {
 }
 
 std::string ServerEngine::describe(const process::Exit& exit) const {
-  const std::string error = exit.killed ? "" : last_error_in(server_.log, log_start_);
+  const std::string error = last_error_in(server_.log, log_start_, exit.killed);
   const auto call = session_->awaited();
   return fmt::format("({}) {}{} [{}{}{}]", session_->dialect().name(), exit.how,
                      call ? " while the worker waited for " + *call : "", error,

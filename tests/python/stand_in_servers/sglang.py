@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import signal
 import threading
 from collections import namedtuple
 from pathlib import Path
@@ -192,8 +193,7 @@ class Sglang(Server):
         self.running.wait()
         aborts = self._aborts
         self.crash_if(self.asleep, "a request while its memory was released")
-        if max(body["input_ids"]) >= self.model.vocabulary:
-            raise RefusalError(400, {"error": {"message": "a token is out of vocabulary"}})
+        self.crash_if(max(body["input_ids"]) >= self.model.vocabulary, "a token outside the vocabulary")
         self._requests.append(body)
         try:
             meta = self._score(body) if "token_ids_logprob" in body else self._sample(body, aborts)
@@ -245,8 +245,8 @@ class _Launched(Sglang):
         super().check_access(path, headers)
 
     def die(self):
-        print("RuntimeError:", self.cause_of_death, flush=True)
-        os._exit(1)
+        print(f"Scheduler hit an exception:\nRuntimeError: {self.cause_of_death}", flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":
