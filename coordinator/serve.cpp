@@ -34,8 +34,8 @@ void serve(const job::LoadedJob& loaded) {
   const core::Setup setup = shell->prepare(loaded);
   folder.begin();
   if (const auto keys = job::unserved_keys(loaded.origins); !keys.empty()) {
-    print_lines({fmt::format("serve does not read {}, and only passes them on to the trainer",
-                             fmt::join(keys, ", "))});
+    print_lines(
+        {fmt::format("serve does not read, and only passes on to the trainer: {}", fmt::join(keys, ", "))});
   }
   print_lines(setup.summary);
 
