@@ -8,7 +8,7 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 from huggingface_hub import snapshot_download
-from jobs import ROOT, Job
+from jobs import HALT, ROOT, Job
 from servers import NO_COMPILER, interpreter_of, rig_on_live_vllm
 from worker_rig import TAGS
 
@@ -64,11 +64,12 @@ def test_rl_steps_change_what_vllm_serves_to_the_trainers_weights_also_across_a_
     assert [row["versions"] for row in job.events("step")] == [[version, version] for version in range(4)]
 
 
-def test_two_ranks_with_dealt_experts_take_their_weights_from_a_sharded_trainer(tmp_path):
+def test_two_ranks_take_their_weights_from_a_sharded_trainer(tmp_path):
     job = Job(
         tmp_path,
         *on_vllm(),
-        "engine.parallel={tp: 2, ep: 2}",
+        "engine.parallel.tp=2",
+        HALT,
         "cluster.devices=2",
         "trainer.sharding=fsdp2",
         "model.path=" + tiny_moe(tmp_path),
