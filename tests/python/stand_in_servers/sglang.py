@@ -83,7 +83,8 @@ class Sglang(Server):
         method = (quantization_config or {}).get("quant_method")
         self._repacks = self._is_repacked = method == "compressed-tensors"
         self._needs_hooks = method != "fp8"
-        end = json.loads((Path(folder) / "config.json").read_text()).get("eos_token_id")
+        config = json.loads((Path(folder) / "config.json").read_text())
+        self._vocabulary, end = config["vocab_size"], config.get("eos_token_id")
         self._end_tokens = [] if end is None else [end]
         self._aborts, self._requests = 0, []
 
@@ -193,7 +194,7 @@ class Sglang(Server):
         self.running.wait()
         aborts = self._aborts
         self.crash_if(self.asleep, "a request while its memory was released")
-        self.crash_if(max(body["input_ids"]) >= self.model.vocabulary, "a token outside the vocabulary")
+        self.crash_if(max(body["input_ids"]) >= self._vocabulary, "a token outside the vocabulary")
         self._requests.append(body)
         try:
             meta = self._score(body) if "token_ids_logprob" in body else self._sample(body, aborts)
