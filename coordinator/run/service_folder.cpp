@@ -7,7 +7,7 @@ namespace baton::coordinator {
 
 namespace fs = std::filesystem;
 
-ServiceFolder::ServiceFolder(const job::LoadedJob& loaded) : loaded_(loaded) {
+ServiceFolder::ServiceFolder(job::LoadedJob loaded) : loaded_(std::move(loaded)) {
   blaming_run_dir(loaded_, [this] {
     lock_.emplace(loaded_.job.run_dir);
     require_no_other_job();

@@ -15,7 +15,7 @@ namespace baton::coordinator {
 class ServiceFolder {
  public:
   /// Locks the folder and changes nothing in it. Throws job::BadInput if it holds a run, or is in use.
-  explicit ServiceFolder(const job::LoadedJob& loaded);
+  explicit ServiceFolder(job::LoadedJob loaded);
   ~ServiceFolder();
 
   void begin();
