@@ -89,6 +89,11 @@ std::string flag_of(std::string_view name) {
   return flag;
 }
 
+/// A negative number is none.
+bool is_flag(std::string_view word) {
+  return word.starts_with('-') && word.find_first_of("0123456789.", 1) != 1;
+}
+
 std::string text_of(const json::value& value) {
   if (value.is_double()) {
     return fmt::format("{}", value.get_double());
@@ -137,7 +142,7 @@ std::optional<std::string> option_obstacle(std::string_view kind, std::string_vi
     return "is false. Remove it, or turn on SGLang's opposite switch if it has one";
   }
   if (value.is_array() && std::ranges::any_of(value.get_array(), [](const json::value& item) {
-        return item.is_string() && item.get_string().starts_with("--");
+        return item.is_string() && is_flag(item.get_string());
       })) {
     return "lists another option. Give that an entry of its own";
   }

@@ -226,8 +226,9 @@ Message Service::conclude_command() {
   const auto* update = running<UpdateWeights>();
   if (update == nullptr && running<ContinueGeneration>() == nullptr) {
     // An engine that was lost in a pause generates no more, which is all that was asked.
+    const bool must_keep = running<Sleep>() != nullptr && running<Sleep>()->keep_weights;
     const bool is_done = !running_->last_failure || running<PauseGeneration>() != nullptr ||
-                         std::ranges::any_of(engines_, &Engine::is_up);
+                         (must_keep ? held().has_value() : std::ranges::any_of(engines_, &Engine::is_up));
     return is_done ? Message(Ok{}) : Error{ErrorCode::failed, why_no_weights_};
   }
   if (running_->rejection || !held()) {
@@ -254,7 +255,7 @@ Message Service::conclude_command() {
   }
   // Another engine has passed on the same weights, so the trainer is not the cause.
   for (const int index : std::set(running_->given_up)) {
-    if (engines_[index].is_up() && !ending_.failure) {
+    if (engines_[index].is_up() && engines_[index].may_be_sound && !ending_.failure) {
       replace(index, std::string(engines_[index].last_failure), /*with_workers=*/false);
     }
   }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "coordinator/service/service.hpp"
+#include "protocol/servers.hpp"
 
 namespace baton::service {
 namespace {
@@ -46,6 +47,12 @@ std::optional<std::string> obstacle_in(const std::vector<Tag>& tags) {
     return "give an engine's tags: weights, kv_cache or both";
   }
   return std::nullopt;
+}
+
+bool loses_weights_in_sleep(const Setup& setup) {
+  const auto& server = setup.job.engine.server;
+  return server && server->kind == "sglang" && !server->url && setup.hardware.on_gpus &&
+         std::ranges::count(to_arguments(server->options), "--enable-weights-cpu-backup") == 0;
 }
 
 }  // namespace
@@ -222,6 +229,10 @@ Service::Obstacle Service::obstacle_to(const Message& command) const {
       return fmt::format("continue_generation needs {} awake. Send wake_up first", join(asleep_));
     }
   } else if (const auto* sleep = std::get_if<Sleep>(&command)) {
+    if (sleep->keep_weights && std::ranges::count(sleep->tags, Tag::weights) > 0 &&
+        loses_weights_in_sleep(setup_)) {
+      return "SGLang keeps its weights through a sleep only with enable_weights_cpu_backup in engine.options";
+    }
     return obstacle_in(sleep->tags);
   } else if (const auto* wake = std::get_if<WakeUp>(&command)) {
     return obstacle_in(wake->tags);

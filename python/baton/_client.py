@@ -100,7 +100,7 @@ class Client:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         with self._opened:
-            if error is not None:
+            if error is not None and not (isinstance(error, SystemExit) and not error.code):
                 self._service.notify(wire.GivingUp(last_words(error)))
                 return
             self._call(wire.Ok, wire.Leave())
@@ -165,6 +165,10 @@ class Client:
             ):
                 raise JobError(f"trainer {ranks[0]} and trainer {ranks[1]} hold different weights", "refused")
             self._call(wire.Updated, wire.UpdateWeights(version))
+        except KeyboardInterrupt:
+            # The service may yet install it, and a version's number cannot be used for other weights.
+            self._next_version += 1
+            raise
         finally:
             self._versions.publisher.release()
         self._next_version += 1

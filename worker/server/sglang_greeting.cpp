@@ -70,7 +70,7 @@ void read_info(const json::value& info, const protocol::Start& settings, Traits&
   if (settings.server->url && settings.server->sleeps && !traits.may_wake_twice) {
     refuse(
         "version {} does not say whether it sleeps, and dies if it is woken twice. Remove engine.url, or "
-        "give the job enough memory to need no offload",
+        "use baton run with enough memory to need no offload",
         version);
   }
 }

@@ -40,6 +40,7 @@ Calls Updater::begin() {
   }
   ended_ = false;
   loaded_.clear();
+  checkpoint_.reset();
   return restore();
 }
 
@@ -117,7 +118,10 @@ Call Updater::load_checkpoint() {
                                {"flush_cache", false}},
           .then =
               [this](const Reply& reply) {
-                checkpoint_.reset();
+                // Only rank 0 answers. A slower one that found no file would keep its old weights in silence.
+                if (server_.devices.size() == 1) {
+                  checkpoint_.reset();
+                }
                 if (const auto failure = failure_in(reply)) {
                   throw std::runtime_error(*failure);
                 }
