@@ -213,6 +213,21 @@ def test_the_checkpoint_is_whole_has_no_name_and_is_freed_once_it_is_answered_fo
     assert len(shared_mappings(rig.worker)) == seen["mappings"] - 1
 
 
+def test_the_checkpoint_outlasts_rank_0s_answer_where_there_are_other_ranks(model):
+    server = {"devices": ["cpu"] * 2, "parallel": parallel(ranks=2, tp=2)}
+    folders = []
+
+    def note(handler, usual):
+        folders.append(Path(handler.body["model_path"]))
+        handler.reply(*usual())
+
+    with attached(model, info={"tp_size": 2}, server=server) as rig:
+        rig.server.mishaps["POST /update_weights_from_disk"] = note
+        assert rig.update() is None
+        assert "model.norm.weight" in load_file(folders[0] / "model.safetensors")
+        assert_serves_a_new_version(rig)
+
+
 def test_an_incomplete_checkpoint_is_never_sent(rig):
     tensors = rig.model.state_dict()
     del tensors["model.norm.weight"]

@@ -2,6 +2,7 @@
 //
 //   job [devices=N] [trainer_devices=N] [ranks=N] [servers] [launch] [halt] [retries=N] [max_restarts=N]
 //       [fault=ROLE,ACTION]   at generate, on device 0
+//       [sglang_on_gpus]      with no backup of its weights
 //       [open]                start unseen, and open the gate on version 0
 //   start
 //   ask RANK|all VERB [version=N] [abort] [keep] [weights] [kv_cache] [optimizer]
@@ -40,6 +41,11 @@ core::Setup setup_from(const Words& words) {
                      number(words, "ranks", 1), has(words, "servers")};
   if (setup.placement.servers) {
     setup.start.server = protocol::Server{.context = 8};
+  }
+  if (has(words, "sglang_on_gpus")) {
+    setup.job.engine.server = {.kind = "sglang", .options = "null"};
+    setup.hardware.on_gpus = true;
+    setup.hardware.devices_per_gpu = 1;
   }
   setup.job.cluster.startup_timeout = 600s;
   setup.job.rollout.timeout = 100s;
