@@ -1,8 +1,8 @@
 """`baton serve` on an engine that is a server of its own."""
 
 import pytest
-from serving import PROMPT, distance, service
 from servers import NO_COMPILER, interpreter_of
+from serving import PROMPT, distance, service
 from stand_in_servers.server import interpreter_for
 from test_vllm_live import tiny_moe
 
