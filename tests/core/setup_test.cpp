@@ -373,7 +373,7 @@ TEST_F(Resolving, AServersWindowIsCountedAsStaging) {
   const auto staging = [&](const std::string& kind) {
     return footprint({"engine.kind=" + kind, "update.bucket_size=4KiB"}).staging;
   };
-  EXPECT_EQ(staging("vllm") - staging("torch"), 24 * 32 * kKiB) << "the experts are the largest layer";
+  EXPECT_EQ(staging("vllm") - staging("torch"), kKiB * 24 * 32) << "the experts are the largest layer";
 }
 
 TEST_F(Resolving, SglangTakesWeightsFromDiskOnlyWhereNothingIsRestored) {
