@@ -28,6 +28,12 @@ using Tokens = Array<std::int32_t>;
 
 BOOST_DEFINE_ENUM_CLASS(ErrorCode, malformed, refused, failed, bad_input)
 BOOST_DEFINE_ENUM_CLASS(Finish, unfinished, stop, length, aborted)
+BOOST_DEFINE_ENUM_CLASS(RewardOutcome, scored, none, not_finite, error, timeout)
+
+using Metrics = std::map<std::string, std::optional<double>>;
+
+/// In `Sample::versions`, for a token that a rollout function put in and no engine sampled.
+inline constexpr std::int32_t kNotSampled = -1;
 
 struct Ok {};
 struct Error {
@@ -52,6 +58,8 @@ struct Sample {
   Array<float> logprobs;
   Array<std::int32_t> versions;
   Finish finish;
+
+  bool operator==(const Sample&) const = default;
 };
 struct Sampling {
   int max_new_tokens;
@@ -62,6 +70,8 @@ struct Sampling {
 struct Generate {
   std::vector<Sample> samples;
   Sampling sampling;
+  /// Another request follows at once. The built-in engine admits them together, when the last has come.
+  bool more = false;
 };
 struct Samples {
   std::vector<Sample> samples;
@@ -101,6 +111,8 @@ struct Prepared {
   std::optional<std::vector<Input>> inputs;
   /// The folder of the modules that Baton adds to a server's Python path.
   std::optional<std::string> plugins;
+  /// Of each set in eval.sets.
+  std::optional<std::vector<std::uint64_t>> eval_rows;
 };
 struct Describe {
   Json job;
@@ -114,6 +126,8 @@ struct Described {
 struct TakePrompts {
   std::uint64_t position;
   int count;
+  /// Here and below, an index into eval.sets in place of the training data. There a position is a row.
+  std::optional<int> eval_set;
 };
 struct Prompt {
   std::uint64_t row;
@@ -122,11 +136,79 @@ struct Prompt {
 struct Prompts {
   std::vector<Prompt> prompts;
 };
+/// One whole group.
 struct Score {
   std::vector<Sample> samples;
+  std::optional<int> eval_set;
+  /// Each sample's from TurnTaken, if the job has a rollout function.
+  std::optional<std::vector<std::string>> notes;
+  /// The version that the engines serve.
+  std::optional<Version> version;
 };
 struct Scores {
+  /// 0 for a sample that is not `scored`.
   std::vector<double> rewards;
+  /// Absent if all are `scored`.
+  std::optional<std::vector<RewardOutcome>> outcomes;
+  /// What went wrong with the first sample that is not.
+  std::optional<std::string> cause;
+  /// rollout.filter would drop the group.
+  bool filtered = false;
+  /// The group's means of each function's own value, and of the extras that it returned.
+  std::optional<Metrics> metrics;
+
+  RewardOutcome outcome_of(std::size_t sample) const {
+    return outcomes ? (*outcomes)[sample] : RewardOutcome::scored;
+  }
+};
+/// Runs the rollout function until it asks for tokens or returns. It starts anew for an `unfinished` sample,
+/// which has no response. Otherwise the response ends with the tokens that it last asked for.
+struct TakeTurn {
+  Sample sample;
+  std::optional<int> eval_set;
+};
+struct TurnTaken {
+  /// To append to the response, as not sampled.
+  Tokens tokens;
+  /// `unfinished` asks for more tokens. Otherwise the function has returned.
+  Finish finish;
+  /// For the next turn alone. With all else in the response, they are within rollout.max_new_tokens.
+  std::optional<int> max_new_tokens;
+  std::optional<std::vector<std::int32_t>> stop_tokens;
+  /// Whatever the task process needs to score the sample. The coordinator only keeps it.
+  std::optional<std::string> note;
+};
+/// Ends the rollout functions and the rewards that run for these samples. Their requests get an error.
+struct CancelSamples {
+  std::vector<std::uint64_t> ids;
+};
+struct ScoredGroup {
+  std::vector<Sample> samples;
+  Scores scores;
+};
+struct SaveSamples {
+  std::string file;
+  int step;
+  std::optional<int> eval_set;
+  std::vector<ScoredGroup> groups;
+};
+
+/// A group that a checkpoint keeps for a later step. Its rewards are computed again.
+struct CarriedGroup {
+  /// In the data's stream.
+  std::uint64_t position;
+  /// No token of it is older. Absent until it has been given to an engine.
+  std::optional<Version> begun;
+  /// How many steps were filled without it, under max_staleness 0.
+  int passes;
+  std::vector<Sample> samples;
+  std::vector<std::string> notes;
+
+  bool operator==(const CarriedGroup&) const = default;
+};
+/// Goes to a checkpoint's file, and never to a peer.
+struct CarriedGroups {
+  std::vector<CarriedGroup> groups;
 };
 
 // The worker and its engine
@@ -331,7 +413,6 @@ struct Batch {
 struct Finished {
   std::string output_folder;
 };
-using Metrics = std::map<std::string, std::optional<double>>;
 /// Ranks that agree on `tensors`, a hash of names and parts, must agree on `values`, their digest.
 struct Fingerprint {
   std::uint64_t tensors;
@@ -418,6 +499,7 @@ using Message =
                  ContinueGeneration, Sleep, WakeUp, Status, WorkerStatus, PhaseStarted, PhaseEnded,
                  FaultFired, ProcessExited, Welcome, NextBatch, Batch, Finished, Publish, Leave, OfferWeights,
                  Offer, Fill, Filled, OpenTransport, FillScales, Describe, Described, StopEngine, StartEngine,
-                 Strike, SaveCheckpoint, CheckpointSaved, Republish, GivingUp, ServiceStatus>;
+                 Strike, SaveCheckpoint, CheckpointSaved, Republish, GivingUp, ServiceStatus, TakeTurn,
+                 TurnTaken, CancelSamples, SaveSamples, CarriedGroups>;
 
 }  // namespace baton::protocol

@@ -9,16 +9,18 @@
 
 namespace baton::core {
 
-/// All that a job needs, beside its inputs, to go on after a step. No sample outlives its step, and a
-/// sample's seed follows from the job's seed and the position.
+/// All that a job needs, beside its inputs, to go on after a step. A sample's seed follows from the job's
+/// seed and its group's position.
 struct Checkpoint {
   protocol::Version version;
-  /// Of the next prompt in the data's stream.
+  /// Of the next prompt in the data's stream. Each before it is trained, filtered out or carried.
   std::uint64_t position;
   /// What the engines held, by engine rank. Empty with update.digest off.
   std::map<int, std::uint64_t> digests;
   /// The trainer's state, in `checkpoint_folder(job, version)`.
   std::vector<protocol::StoredFile> files;
+  /// In the order of their positions.
+  std::vector<protocol::CarriedGroup> carried;
 
   bool operator==(const Checkpoint&) const = default;
 };

@@ -25,13 +25,27 @@ struct UpdateRecord {
   protocol::Version version;
   protocol::Updated updated;
 };
-/// An engine's answers were taken into a step.
+/// An engine has no work left, and these are the rows that it gave tokens for since it last had none. They
+/// were asked for in `step`, and may be trained later. Samples that a pause cut short come after its gate has
+/// shut.
 struct SamplesRecord {
   int engine;
   int step;
   std::vector<std::uint64_t> rows;
   std::int32_t oldest_version;
   std::int32_t newest_version;
+};
+/// rollout.filter has dropped a group.
+struct FilteredRecord {
+  int step;
+  std::uint64_t position;
+  std::uint64_t row;
+};
+/// A held-out set's results on a version.
+struct EvalRecord {
+  protocol::Version version;
+  std::string set;
+  protocol::Metrics metrics;
 };
 /// What a device holds has changed.
 struct LeaseRecord {
@@ -70,8 +84,8 @@ struct End {
 };
 
 /// A protocol::Fault has fired. A Checkpoint is whole, and takes the place of the one before.
-using Record =
-    std::variant<PhaseRecord, UpdateRecord, SamplesRecord, LeaseRecord, RecoveryRecord, protocol::Fault,
-                 UnfiredFault, StepRecord, CheckpointBegun, Checkpoint, Alarm, End>;
+using Record = std::variant<PhaseRecord, UpdateRecord, SamplesRecord, LeaseRecord, RecoveryRecord,
+                            protocol::Fault, UnfiredFault, StepRecord, CheckpointBegun, Checkpoint, Alarm,
+                            FilteredRecord, EvalRecord, End>;
 
 }  // namespace baton::core

@@ -18,6 +18,8 @@ struct StepRecord {
   std::int32_t oldest_version;
   std::int32_t newest_version;
   protocol::Metrics metrics;
+  /// Of each of `rows` in the data's stream.
+  std::vector<std::uint64_t> positions;
 };
 
 struct Alarm {

@@ -36,9 +36,19 @@ struct Data {
 };
 
 struct Reward {
-  /// "/absolute/file.py:name".
+  /// "/absolute/file.py:name". Empty where reward.functions lists them.
   std::string function;
   Duration timeout;
+  /// Each has the timeout to itself.
+  int functions = 1;
+};
+
+/// What becomes of the groups that rollout.filter would drop.
+struct Filter {
+  /// In one step.
+  int max_dropped;
+  /// Past that the job stops, or else the step is filled with such groups.
+  bool stops;
 };
 
 struct Rollout {
@@ -49,11 +59,28 @@ struct Rollout {
   double top_p;
   Duration timeout;
   std::optional<int> max_prompt_tokens;
+  /// Groups in flight beyond a step's own. Absent means as many as max_staleness allows.
+  std::optional<int> oversample;
+  std::optional<Filter> filter;
+  /// Whether rollout.function decides each sample's turns.
+  bool has_turns = false;
+  bool saves_samples = false;
+};
+
+struct Eval {
+  /// Their names. Empty for a job without evaluation.
+  std::vector<std::string> sets;
+  int every;
+  int samples_per_prompt;
+  double temperature;
+  /// A sample passes with at least this.
+  double pass_reward;
 };
 
 struct Schedule {
   int steps;
   int checkpoint_every;
+  int max_staleness = 0;
 };
 
 enum class DeviceKind { automatic, cpu, cuda };
@@ -149,6 +176,7 @@ struct Job {
   Reward reward;
   Rollout rollout;
   Schedule schedule;
+  Eval eval;
   Cluster cluster;
   Trainer trainer;
   Engine engine;
@@ -158,6 +186,11 @@ struct Job {
   std::vector<protocol::Fault> faults;
   Purpose purpose = Purpose::run;
 
+  /// The most groups that are between their first token and their step at any time.
+  std::int64_t groups_in_flight() const {
+    return rollout.prompts + (rollout.oversample ? *rollout.oversample
+                                                 : std::int64_t{rollout.prompts} * schedule.max_staleness);
+  }
   bool is_served() const { return purpose == Purpose::serve; }
   bool has_built_in_trainer() const { return trainer.command.empty() && !is_served(); }
 };

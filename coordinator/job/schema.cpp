@@ -86,7 +86,16 @@ Key data_keys() {
 Key reward_keys() {
   return group("reward", {
       only_to_run({"function", function, kRequired, "The Python function that scores a sample."}),
-      {"timeout", duration, "30s", "The deadline for scoring one sample.", kDuration},
+      {.name = "functions", .type = list, .doc = "In place of `function`: several, whose weighted sum is the reward.",
+       .keys = {
+          {"function", function, kRequired, "The Python function."},
+          {"weight", number, "1.0", "Its weight in the sum.", {-1e9, 1e9}},
+      }},
+      one_of("style", {"auto", "baton", "slime", "slime_group", "verl", "trl"}, "auto",
+             "How the functions are called. `auto` goes by the names of each one's parameters."),
+      {"options", free_mapping, kUnset, "Attributes of `args` for a slime function, and keyword arguments for verl's and TRL's."},
+      {"processes", integer, "1", "Processes that run the functions.", {1, 1024}},
+      {"timeout", duration, "30s", "The deadline for one function to score one sample.", kDuration},
   });
 }
 
@@ -102,16 +111,38 @@ Key rollout_keys() {
       {"temperature", number, "1.0", "The sampling temperature.", kPositive},
       {"top_p", number, "1.0", "Sample from the likeliest tokens that hold this much probability.",
        {.max = 1, .excludes_min = true}},
-      {"timeout", duration, "30m", "The deadline for a step's generation.", kDuration},
+      {"timeout", duration, "30m", "The deadline for an engine's next answer, and for a turn of `function`.", kDuration},
+      {"function", function, kUnset, "An async Python function that makes each sample in turns, with tools."},
+      {"oversample", integer, kUnset,
+       "Prompts in flight beyond a step's own. Unset: `prompts` times `schedule.max_staleness`.", {0, 1'048'576}},
+      {"filter", function, kUnset,
+       "`equal_rewards` drops groups whose rewards are all equal. A Python function decides for itself.", {},
+       {"equal_rewards"}},
+      {"max_filtered", integer, kUnset, "The most groups that the filter drops in a step. Unset: 8 times `prompts`.",
+       {1, 16'777'216}},
+      one_of("when_too_few", {"keep", "stop"}, "keep",
+             "Past `max_filtered`, fill the step with groups that the filter would drop, or stop the job."),
+      {"save_samples", boolean, "true", "Write each step's samples to the run folder."},
+  });
+}
+
+Key eval_keys() {
+  return group("eval", {
+      {.name = "sets", .type = list, .doc = "Held-out data.", .keys = {
+          {"name", text, kRequired, "Its name in the results: letters, digits, `-` and `_`."},
+          {"path", file, kRequired, "As `data.path`."},
+      }},
+      {"every", integer, "50", "Steps between evaluations. The first and the last version have one too.", {1, kMaxSteps}},
+      {"samples_per_prompt", integer, "1", "Answers to each prompt, and the largest k of pass@k.", {1, 4096}},
+      {"temperature", number, kUnset, "Unset: `rollout.temperature`.", kPositive},
+      {"pass_reward", number, "1.0", "A sample passes with at least this reward.", {-1e9, 1e9}},
   });
 }
 
 Key schedule_keys() {
   return group("schedule", {
       only_to_run({"steps", integer, kRequired, "Steps to train. Step n publishes version n.", {1, kMaxSteps}}),
-      default_only({"max_staleness", integer, "0", "How many versions a sample may lag the trainer.",
-                    {0, kMaxSteps}},
-                   "Use 0, which trains on samples from the newest weights"),
+      {"max_staleness", integer, "0", "How many versions a token may lag the trainer. 0 is synchronous.", {0, 1024}},
       or_null({"checkpoint_every", integer, "50",
                "Steps between checkpoints. The last step has one too, and with `null` no other does.", {1, kMaxSteps}}),
   });
@@ -254,6 +285,7 @@ const Key& schema() {
                  reward_keys(),
                  rollout_keys(),
                  schedule_keys(),
+                 eval_keys(),
                  cluster_keys(),
                  trainer_keys(),
                  engine_keys(),

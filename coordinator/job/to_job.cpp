@@ -115,7 +115,41 @@ std::optional<Server> to_server(Field engine) {
 Schedule to_schedule(Field schedule) {
   const int steps = schedule["steps"].maybe<int>().value_or(0);
   return {.steps = steps,
-          .checkpoint_every = schedule["checkpoint_every"].maybe<int>().value_or(std::max(steps, 1))};
+          .checkpoint_every = schedule["checkpoint_every"].maybe<int>().value_or(std::max(steps, 1)),
+          .max_staleness = schedule["max_staleness"].as<int>()};
+}
+
+Rollout to_rollout(Field rollout) {
+  constexpr int kFilteredPerPrompt = 8;
+  const int prompts = rollout["prompts"].as<int>();
+  const Filter filter{
+      .max_dropped = rollout["max_filtered"].maybe<int>().value_or(kFilteredPerPrompt * prompts),
+      .stops = rollout["when_too_few"].as<std::string>() == "stop"};
+  return {.prompts = prompts,
+          .samples_per_prompt = rollout["samples_per_prompt"].as<int>(),
+          .max_new_tokens = rollout["max_new_tokens"].as<int>(),
+          .temperature = rollout["temperature"].as<double>(),
+          .top_p = rollout["top_p"].as<double>(),
+          .timeout = rollout["timeout"].as<Duration>(),
+          .max_prompt_tokens = rollout["max_prompt_tokens"].maybe<int>(),
+          .oversample = rollout["oversample"].maybe<int>(),
+          .filter = rollout["filter"].maybe<std::string>() ? std::optional(filter) : std::nullopt,
+          .has_turns = rollout["function"].maybe<std::string>().has_value(),
+          .saves_samples = rollout["save_samples"].as<bool>()};
+}
+
+Eval to_eval(Field job) {
+  const Field eval = job["eval"];
+  std::vector<std::string> sets;
+  for (const Field& set : eval["sets"].items()) {
+    sets.push_back(set["name"].as<std::string>());
+  }
+  return {
+      .sets = std::move(sets),
+      .every = eval["every"].as<int>(),
+      .samples_per_prompt = eval["samples_per_prompt"].as<int>(),
+      .temperature = eval["temperature"].maybe<double>().value_or(job["rollout"]["temperature"].as<double>()),
+      .pass_reward = eval["pass_reward"].as<double>()};
 }
 
 std::optional<Recovery> to_recovery(Field job) {
@@ -160,15 +194,11 @@ Job to_job(const json::value& resolved) {
                .chat = job["data"]["chat"].as<bool>(),
                .shuffle = job["data"]["shuffle"].as<bool>()},
       .reward = {.function = job["reward"]["function"].maybe<std::string>().value_or(""),
-                 .timeout = job["reward"]["timeout"].as<Duration>()},
-      .rollout = {.prompts = job["rollout"]["prompts"].as<int>(),
-                  .samples_per_prompt = job["rollout"]["samples_per_prompt"].as<int>(),
-                  .max_new_tokens = job["rollout"]["max_new_tokens"].as<int>(),
-                  .temperature = job["rollout"]["temperature"].as<double>(),
-                  .top_p = job["rollout"]["top_p"].as<double>(),
-                  .timeout = job["rollout"]["timeout"].as<Duration>(),
-                  .max_prompt_tokens = job["rollout"]["max_prompt_tokens"].maybe<int>()},
+                 .timeout = job["reward"]["timeout"].as<Duration>(),
+                 .functions = std::max(1, static_cast<int>(job["reward"]["functions"].items().size()))},
+      .rollout = to_rollout(job["rollout"]),
       .schedule = to_schedule(job["schedule"]),
+      .eval = to_eval(job),
       .cluster = cluster,
       .trainer = to_trainer(job["trainer"]),
       .engine = {.moe_layout = job["engine"]["moe_layout"].as<std::string>(),

@@ -159,6 +159,9 @@ json::value read_scalar(const Key& key, const Node& node) {
     case Type::free_mapping:
       refuse_type(key, node);
     default:
+      if (std::ranges::count(key.choices, node.text) > 0) {
+        return json::string(node.text);
+      }
       return json::string(resolve_path(key.type, node.text, *node.place.source));
   }
 }

@@ -11,7 +11,11 @@ Floats = NDArray[np.float32]
 Tag = Literal["weights", "kv_cache", "optimizer"]
 Finish = Literal["unfinished", "stop", "length", "aborted"]
 ErrorCode = Literal["malformed", "refused", "failed", "bad_input"]
+RewardOutcome = Literal["scored", "none", "not_finite", "error", "timeout"]
 MoeLayout = Literal["canonical", "transposed", "blocked"]
+
+# In `Sample.versions`, for a token that a rollout function put in and no engine sampled.
+NOT_SAMPLED = -1
 
 
 class Message(Struct):
@@ -128,6 +132,7 @@ class Sampling(Struct):
 class Generate(Message):
     samples: list[Sample]
     sampling: Sampling
+    more: bool = False
 
 
 class Samples(Message):
@@ -161,6 +166,7 @@ class Prepared(Message):
     train_folder: str | None = None
     inputs: list[Input] | None = None
     plugins: str | None = None
+    eval_rows: list[int] | None = None
 
 
 class Describe(Message):
@@ -177,6 +183,7 @@ class Described(Message):
 class TakePrompts(Message):
     position: int
     count: int
+    eval_set: int | None = None
 
 
 class Prompt(Struct):
@@ -190,10 +197,46 @@ class Prompts(Message):
 
 class Score(Message):
     samples: list[Sample]
+    eval_set: int | None = None
+    notes: list[str] | None = None
+    version: int | None = None
 
 
 class Scores(Message):
     rewards: list[float]
+    outcomes: list[RewardOutcome] | None = None
+    cause: str | None = None
+    filtered: bool = False
+    metrics: dict[str, float | None] | None = None
+
+
+class TakeTurn(Message):
+    sample: Sample
+    eval_set: int | None = None
+
+
+class TurnTaken(Message):
+    tokens: Tokens
+    finish: Finish
+    max_new_tokens: int | None = None
+    stop_tokens: list[int] | None = None
+    note: str | None = None
+
+
+class CancelSamples(Message):
+    ids: list[int]
+
+
+class ScoredGroup(Struct):
+    samples: list[Sample]
+    scores: Scores
+
+
+class SaveSamples(Message):
+    file: str
+    step: int
+    groups: list[ScoredGroup]
+    eval_set: int | None = None
 
 
 # The engine
