@@ -1,4 +1,4 @@
-"""The task process: models, data, order and rewards."""
+"""The task process: models, data and order."""
 
 import json
 import shutil
@@ -17,6 +17,7 @@ from baton._channel import Request, RequestError
 from baton._loading import load_model
 from baton._task import data
 from baton._task.service import Service
+from baton._task.task import Task
 from baton._wire import Envelope, decode, encode
 
 QUICKSTART = Path(__file__).parents[2] / "configs" / "quickstart"
@@ -70,11 +71,6 @@ class Inputs:
             self.prepare()
         assert (caught.value.reply.code, caught.value.reply.key) == ("bad_input", key)
         return str(caught.value)
-
-    def score(self, source, *samples):
-        self.reward.write_text(source)
-        self.prepare()
-        return self.ask(wire.Score(list(samples) or [sample([1])])).rewards
 
 
 def sample(response, row=0, finish="length"):
@@ -288,70 +284,15 @@ def test_each_epoch_is_a_new_seeded_permutation(inputs):
     assert inputs.take(0, 40) != stream
 
 
-def test_the_reward_sees_the_row_as_typed(inputs, tmp_path):
+def test_a_row_is_given_as_typed_and_a_response_without_its_stop_token(inputs):
     inputs.data.write_bytes(GOOD_ROW + b'\n{"prompt": "7", "label": "007", "extra": [7]}')
     inputs.edit(eos_token_id=12)
-    (tmp_path / "seen_samples.py").write_text("samples = []")
-    source = "from seen_samples import samples\ndef score(sample):\n    samples.append(sample)\n    return 1"
-    inputs.score(source, sample([0, UNK, 7, 12], row=1, finish="stop"), sample([1]))
-    stopped, cut = sys.modules.pop("seen_samples").samples
-    assert (stopped.prompt, stopped.response, stopped.label, stopped.row) == ("7", "07", "007", 1)
-    assert (stopped.columns["extra"], stopped.response_tokens) == ([7], (0, UNK, 7, 12))
-    assert (stopped.truncated, cut.truncated) == (False, True)
-
-
-@pytest.mark.parametrize("value", ["True", "np.bool_(1)", "np.float16(1)", "torch.tensor(1.0)", "np.ones(1)"])
-def test_bools_and_array_scalars_are_numbers(inputs, value):
-    [reward] = inputs.score(f"import numpy as np, torch\nscore = lambda sample: {value}")
-    assert type(reward) is float
-    assert reward == 1
-
-
-def test_an_async_reward_keeps_its_loop(inputs):
-    source = "import asyncio\nloops = set()\nasync def score(sample):\n"
-    source += "    loops.add(asyncio.get_running_loop())\n    return len(loops)"
-    assert inputs.score(source, sample([1]), sample([2])) == [1, 1]
-
-
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        ("return None", "returned None"),
-        ("return float('nan')", "returned nan"),
-        ("return 1e39", "returned 1e.39"),
-        ("return '1'", "returned '1'"),
-        ("return 1 / 0", "raised ZeroDivisionError at .*rewards.py:3: division by zero"),
-        ("sys.exit(0)", r"called sys.exit\(0\) at .*rewards.py:3"),
-        ("while True: pass", r"ran past reward.timeout \(0.5s\)"),
-        ("try: time.sleep(900)\n    except BaseException: return 0", "ran past reward.timeout"),
-    ],
-)
-@pytest.mark.parametrize("keyword", ["def", "async def"])
-def test_a_failing_reward_names_function_row_and_cause(inputs, keyword, body, cause):
-    inputs.job["reward"]["timeout"] = 0.5 if "timeout" in cause else 30
-    with pytest.raises(RequestError, match=f"rewards.py:score, on row 0, {cause}") as caught:
-        inputs.score(f"import sys, time\n{keyword} score(sample):\n    {body}")
-    assert caught.value.reply.code == "failed"
-
-
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [
-        ("def scores(sample): return 1", "did you mean 'scores'"),
-        ("def score(response, label): return 1", "write def score(sample)"),
-        ("\ndef score(:", "rewards.py:2"),
-        ("import no_such_module", "rewards.py:1: No module named"),
-        ("raise SystemExit(0)", "sys.exit(0)"),
-    ],
-)
-def test_an_unusable_reward_is_refused_up_front(inputs, source, cause):
-    inputs.reward.write_text(source)
-    assert cause in inputs.refusal("reward.function")
-
-
-def test_a_misspelt_reward_file_gets_a_suggestion(inputs):
-    inputs.job["reward"]["function"] = f"{inputs.reward.with_name('reward.py')}:score"
-    assert "did you mean 'rewards.py'" in inputs.refusal("reward.function")
+    task = Task(inputs.job)
+    task.row(1).columns["extra"].clear()
+    row = task.row(1)
+    assert (row.prompt, row.label, row.columns["extra"]) == ("7", "007", [7])
+    assert task.decode([0, UNK, 7, 12]) == "07"
+    assert task.decode([0, UNK, 7, 12], special=True) == "0<unk>7,"
 
 
 def test_a_prompt_past_max_prompt_tokens_is_refused(inputs):

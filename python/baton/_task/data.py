@@ -16,6 +16,15 @@ _FORMAT = 'the file must be JSONL, with one object such as {"prompt": "..."} on 
 
 
 @dataclass(frozen=True, slots=True)
+class Example:
+    """One row as plain Python values, read anew for each caller, who may therefore change them."""
+
+    prompt: str | list[dict[str, Any]]
+    label: Any
+    columns: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     path: Path
     line: int

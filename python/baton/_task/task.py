@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from baton import _messages
 from baton._engine.support import parallel_obstacle
 from baton._messages import Input, Logprobs, Prepared, Prompt, Tokens
 from baton._task.command import check_command
 from baton._task.companions import check_same_model, check_vocabulary
-from baton._task.data import read_rows
+from baton._task.data import Example, read_rows
 from baton._task.errors import bad_input
 from baton._task.inputs import rows_digest
 from baton._task.model import ModelSource
 from baton._task.order import row_at
 from baton._task.prompts import PromptEncoder
-from baton._task.reward import Reward
-from baton._task.sample import Sample
 
 _PROBE_TOKENS = 32
 _PROBE_CANDIDATES = 64
@@ -33,14 +30,12 @@ _PROMPT_TOKENS_WITHOUT_DATA = 1024
 class Task:
     def __init__(self, job: Mapping[str, Any]) -> None:
         """Checks the inputs from the cheapest to the dearest, which is a download of the weights."""
-        self._job = job
+        self.job = job
         check_command(job["trainer"])
         data, rollout = job["data"], job["rollout"]
         # A service's trainer brings its own prompts and rewards, so any data only serves as an example.
         label_key = None if job.get("served") else data["label_key"]
         self._rows = read_rows(Path(data["path"]), data["prompt_key"], label_key) if data["path"] else []
-        if not job.get("served"):
-            self._reward = Reward(job["reward"]["function"], job["reward"]["timeout"])
         model = self._runnable_model(job["model"]["path"], "model.path")
         model.describe(job)
         engine = job["engine"]
@@ -57,9 +52,9 @@ class Task:
             raise bad_input(
                 "trainer.activation_checkpointing", "this model does not support it; remove the key"
             )
-        self._tokenizer = model.load_tokenizer()
+        self.tokenizer = model.load_tokenizer()
         self._prompts = PromptEncoder(
-            tokenizer=self._tokenizer,
+            tokenizer=self.tokenizer,
             prompt_key=data["prompt_key"],
             chat=data["chat"],
             vocabulary=model.vocabulary,
@@ -86,7 +81,7 @@ class Task:
             quantization_config=described.quantization_config,
             rows=len(self._rows),
             longest_prompt=longest_prompt,
-            stop_tokens=model.stop_tokens(self._tokenizer),
+            stop_tokens=model.stop_tokens(self.tokenizer),
             kv_bytes_per_token=described.kv_bytes_per_token,
             probe=_probe(self._prompts or [self._stock_text(model.vocabulary)], model),
             gpu_memory=described.gpu_memory,
@@ -94,58 +89,53 @@ class Task:
             plugins=str(Path(__file__).parents[1] / "plugins"),
         )
 
-    def prompt_at(self, position: int) -> Prompt:
-        row = row_at(position, len(self._rows), self._job["seed"], self._job["data"]["shuffle"])
+    def rows_in(self, eval_set: int | None = None) -> int:
+        return len(self._rows)
+
+    def prompt_at(self, position: int, eval_set: int | None = None) -> Prompt:
+        row = row_at(position, len(self._rows), self.job["seed"], self.job["data"]["shuffle"])
         return Prompt(row, self._prompts[row])
 
-    def score(self, sample: _messages.Sample) -> float:
-        columns = self._rows[sample.row].columns()
-        label_key = self._job["data"]["label_key"]
-        tokens = sample.response.tolist()
-        return self._reward.score(
-            Sample(
-                prompt=columns[self._job["data"]["prompt_key"]],
-                response=self._decode(tokens),
-                label=None if label_key is None else columns[label_key],
-                columns=columns,
-                row=sample.row,
-                response_tokens=tuple(tokens),
-                truncated=sample.finish == "length",
-            )
-        )
+    def row(self, row: int, eval_set: int | None = None) -> Example:
+        columns = self._rows[row].columns()
+        label_key = self.job["data"]["label_key"]
+        label = None if label_key is None else columns[label_key]
+        return Example(columns[self.job["data"]["prompt_key"]], label, columns)
 
-    def _decode(self, tokens: list[int]) -> str:
+    def decode(self, tokens: Sequence[int] | Tokens, special: bool = False) -> str:
+        """Without special tokens and a last token that stops generation, unless `special`."""
+        ids = [int(token) for token in tokens]
         # A stop token from the model's config need not be special to the tokenizer.
-        if tokens and tokens[-1] in self.prepared.stop_tokens:
-            tokens = tokens[:-1]
+        if not special and ids and ids[-1] in self.prepared.stop_tokens:
+            ids.pop()
         return str(
-            self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            self.tokenizer.decode(ids, skip_special_tokens=not special, clean_up_tokenization_spaces=False)
         )
 
     def _stock_text(self, vocabulary: int) -> Tokens:
-        tokens = self._tokenizer(_STOCK_TEXT)["input_ids"]
+        tokens = self.tokenizer(_STOCK_TEXT)["input_ids"]
         return np.array([token for token in tokens if token < vocabulary] or [0], np.int32)
 
     def _runnable_model(self, path: str, key: str) -> ModelSource:
-        model = ModelSource(path, self._job["model"]["dtype"], key)
+        model = ModelSource(path, self.job["model"]["dtype"], key)
         model.require_runnable()
         return model
 
     def _trained_model(self, model: ModelSource) -> ModelSource | None:
-        path = self._job["model"].get("train_path")
+        path = self.job["model"].get("train_path")
         if path is None:
             return None
         trained = self._runnable_model(path, "model.train_path")
         check_same_model(trained, model)
-        check_vocabulary(trained, model, self._tokenizer)
+        check_vocabulary(trained, model, self.tokenizer)
         return trained
 
     def _reference(self, model: ModelSource, longest_sample: int) -> ModelSource | None:
-        path = self._job["trainer"].get("reference_model")
-        if path is None or self._job.get("served"):
+        path = self.job["trainer"].get("reference_model")
+        if path is None or self.job.get("served"):
             return None
         reference = self._runnable_model(path, "trainer.reference_model")
-        check_vocabulary(reference, model, self._tokenizer)
+        check_vocabulary(reference, model, self.tokenizer)
         if reference.context is not None and longest_sample > reference.context:
             raise bad_input(
                 reference.key,
