@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from baton import _messages as wire
 from baton._channel import Request, RequestError
 from baton._loading import load_model
-from baton._task import data
+from baton._task import jsonl
 from baton._task.service import Service
 from baton._task.task import Task
 from baton._wire import Envelope, decode, encode
@@ -236,7 +236,7 @@ def test_a_bad_row_is_reported_with_its_line(inputs, line, key, cause):
 
 
 def test_an_overlong_empty_or_absent_file_is_refused(inputs, monkeypatch):
-    monkeypatch.setattr(data, "MAX_LINE_BYTES", 8)
+    monkeypatch.setattr(jsonl, "MAX_LINE_BYTES", 8)
     assert "longer than" in inputs.refusal("data.path")
     inputs.data.write_text("\n")
     assert "no rows" in inputs.refusal("data.path")

@@ -1,122 +1,118 @@
-"""The rows of a JSONL prompt file."""
+"""A job's data sets, with every row's columns checked."""
 
-import json
-from collections import Counter
-from dataclasses import dataclass
+import hashlib
+import re
+from array import array
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from baton._channel import RequestError
-from baton._task.errors import bad_input, suggest
+from baton._task.columns import MISSING, BadRow, Example, Keys, look_up
+from baton._task.errors import bad_input
+from baton._task.jsonl import FORMAT, JsonLines
+from baton._task.rows import Columns, File, Rows
 
-MAX_LINE_BYTES = 64 << 20
+__all__ = ["DataSet", "Example", "open_eval_sets", "open_training_data"]
 
-_EXCERPT = 60
-_FORMAT = 'the file must be JSONL, with one object such as {"prompt": "..."} on each line'
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    """One row as plain Python values, read anew for each caller, who may therefore change them."""
-
-    prompt: str | list[dict[str, Any]]
-    label: Any
-    columns: dict[str, Any]
+_SLICED = re.compile(r"(.*)@\[(-?\d+)?:(-?\d+)?\]", re.DOTALL)
+_PARQUET_MAGIC = b"PAR1"
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    path: Path
-    line: int
-    text: str
+class DataSet:
+    def __init__(self, settings: Mapping[str, Any], section: str) -> None:
+        """`section` is where `settings` stand in the job, such as `eval.sets[0]`."""
+        self.section = section
+        self._keys = Keys(settings["prompt_key"], settings["label_key"], settings.get("tools_key"))
+        path, part = _split_off_slice(settings["path"])
+        self._rows = _open_rows(path, settings, section)
+        self._taken = range(len(self._rows))[part]
+        if not self._taken:
+            advice = f"the whole has {len(self._rows)}" if self._rows else FORMAT
+            raise bad_input(f"{section}.path", f"{settings['path']} has no rows; {advice}")
+        self.has_tools_column = False
+        self.digest, sizes = self._scan()
+        self.prompt_bytes = np.frombuffer(sizes, np.uint32)
 
-    def columns(self) -> dict[str, Any]:
-        """Parsed anew at each call, so that a reward cannot change what the next one sees."""
-        columns: dict[str, Any] = json.loads(self.text)
-        return columns
+    def __len__(self) -> int:
+        return len(self._taken)
 
-    def fault(self, message: str, key: str = "data.path") -> RequestError:
-        return bad_input(key, f"{self.path}:{self.line}: {message}")
+    def __getitem__(self, row: int) -> Example:
+        return self._keys.example(self._rows.read(self._taken[row]), padded=self._rows.pads_with_null)
+
+    def fault(self, row: int, problem: str, key: str | None = None) -> RequestError:
+        return bad_input(key or f"{self.section}.path", self._rows.describe(self._taken[row], problem))
+
+    def _scan(self) -> tuple[str, "array[int]"]:
+        keys, digest, sizes = self._keys, hashlib.sha256(), array("I")
+        names = [name for name in (keys.prompt, keys.label, keys.tools) if name is not None]
+        try:
+            for columns in self._rows.scan(self._taken, names, digest.update):
+                sizes.append(self._check(len(sizes), columns))
+        except BadRow as error:
+            raise self.fault(len(sizes), str(error), f"{self.section}.{error.setting}") from error
+        return digest.hexdigest(), sizes
+
+    def _check(self, row: int, columns: Columns) -> int:
+        if self._keys.tools is not None and look_up(columns, self._keys.tools) is not MISSING:
+            self.has_tools_column = True
+        try:
+            return self._keys.check(columns)
+        except BadRow:
+            # A scan leaves out the other columns, among which is the one that a mistyped key meant.
+            return self._keys.check(self._rows.read(self._taken[row]))
 
 
-def read_rows(path: Path, prompt_key: str, label_key: str | None) -> list[Row]:
-    """Every row of the file, each with a well-formed prompt and a label."""
-    try:
-        lines = path.read_bytes().splitlines()
-    except OSError as error:
-        raise bad_input("data.path", f"cannot read {path}: {error.strerror}; give a JSONL file") from error
-    rows = []
-    for number, line in enumerate(lines, start=1):
-        row = Row(path, number, _decode(line, f"{path}:{number}"))
-        if row.text:
-            _check(row, prompt_key, label_key)
-            rows.append(row)
-    if not rows:
-        raise bad_input("data.path", f"{path} has no rows; {_FORMAT}")
-    return rows
-
-
-def _decode(line: bytes, place: str) -> str:
-    if len(line) > MAX_LINE_BYTES:
+def open_training_data(job: Mapping[str, Any]) -> DataSet | None:
+    settings = job["data"]
+    if not settings["path"]:
+        return None
+    # A service's trainer brings its own prompts and rewards, so any data only serves as an example.
+    data = DataSet({**settings, "label_key": None} if job.get("served") else settings, "data")
+    if settings.get("tools_key") and not data.has_tools_column:
         raise bad_input(
-            "data.path", f"{place}: the line is longer than {MAX_LINE_BYTES >> 20} MiB; {_FORMAT}"
+            "data.tools_key",
+            f"no row of {settings['path']} has a column {settings['tools_key']!r}; correct or remove the key",
         )
+    return data
+
+
+def open_eval_sets(job: Mapping[str, Any]) -> list[DataSet]:
+    sets = [] if job.get("served") else job.get("eval", {}).get("sets", [])
+    inherited = {key: job["data"].get(key) for key in ("prompt_key", "label_key", "tools_key")}
+    return [DataSet(inherited | settings, f"eval.sets[{index}]") for index, settings in enumerate(sets)]
+
+
+def _split_off_slice(path: str) -> tuple[str, slice]:
+    sliced = _SLICED.fullmatch(path)
+    if sliced is None or Path(path).exists():
+        return path, slice(None)
+    return sliced[1], slice(*(bound and int(bound) for bound in sliced.group(2, 3)))
+
+
+def _open_rows(path: str, settings: Mapping[str, Any], section: str) -> Rows:
+    """Imports the datasets library only where it is needed, since that takes a second."""
+    # The coordinator has made every path absolute, so any other text is a hub id.
+    if Path(path).is_dir() or not Path(path).is_absolute():
+        from baton._task.tables import open_collection
+
+        usual_split = "train" if section == "data" else "test"
+        return open_collection(path, settings.get("subset"), settings.get("split"), usual_split, section)
+    for setting in ("subset", "split"):
+        if settings.get(setting) is not None:
+            raise bad_input(
+                f"{section}.{setting}", f"{path} is one file, and has no {setting}s; remove the key"
+            )
+    files, key = [File(path, Path(path))], f"{section}.path"
     try:
-        return line.decode("utf-8-sig").strip()
-    except UnicodeDecodeError as error:
-        raise bad_input("data.path", f"{place}: this is not UTF-8 text; save it as JSONL in UTF-8") from error
+        with Path(path).open("rb") as file:
+            is_parquet = file.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC
+    except OSError as error:
+        raise bad_input(key, f"cannot read {path}: {error.strerror}; check the path") from error
+    if is_parquet:
+        from baton._task.tables import open_parquet
 
-
-def _check(row: Row, prompt_key: str, label_key: str | None) -> None:
-    columns = _parse(row)
-    if prompt_key not in columns:
-        advice = suggest(prompt_key, list(columns))
-        raise row.fault(f"the row has no column {prompt_key!r}; {advice}", "data.prompt_key")
-    if label_key is not None and label_key not in columns:
-        advice = f"{suggest(label_key, list(columns))} (for data without labels, set data.label_key to null)"
-        raise row.fault(f"the row has no column {label_key!r}; {advice}", "data.label_key")
-    if problem := _prompt_problem(columns[prompt_key]):
-        raise row.fault(problem)
-
-
-def _parse(row: Row) -> dict[str, Any]:
-    try:
-        columns = json.loads(row.text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        place = f"column {error.colno} of {row.text[:_EXCERPT]!r}{'...' if len(row.text) > _EXCERPT else ''}"
-        raise row.fault(f"not valid JSON at {place} ({error.msg}); {_FORMAT}") from error
-    except RecursionError as error:
-        raise row.fault("the row is nested too deeply; flatten it") from error
-    except ValueError as error:
-        raise row.fault(str(error)) from error
-    if not isinstance(columns, dict):
-        raise row.fault(f"the row is not an object; {_FORMAT}")
-    return columns
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is repeated; keep one")
-    return mapping
-
-
-def _prompt_problem(prompt: object) -> str | None:
-    if isinstance(prompt, str):
-        texts = [prompt]
-    elif isinstance(prompt, list):
-        texts = []
-        for number, message in enumerate(prompt, start=1):
-            match message:
-                case {"role": str(), "content": str(content)}:
-                    texts.append(content)
-                case _:
-                    return (
-                        f'message {number} of the prompt must look like {{"role": "user", "content": "text"}}'
-                    )
-    else:
-        return f"the prompt must be text in quotes or a list of chat messages, not {json.dumps(prompt):.40}"
-    return (
-        None if any(text.strip() for text in texts) else "the prompt is empty; fill it in or remove the row"
-    )
+        return open_parquet(files, key)
+    return JsonLines(files, key)

@@ -1,4 +1,4 @@
-"""Digests of a job's data and models, by which a resume tells that they have changed.
+"""Digests of a job's models, by which a resume tells that they have changed.
 
 They depend on no path and no time, so a copy has those of the original.
 """
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from baton._model.files import INDEX, WEIGHTS, weight_files
-from baton._task.data import Row
 
 # Not every JSON file, since a model's folder may also hold notes, data or results.
 _DESCRIPTIONS = (
@@ -41,13 +40,6 @@ class _Stored(NamedTuple):
     file: Path
     start: int
     size: int
-
-
-def rows_digest(rows: Iterable[Row]) -> str:
-    digest = hashlib.sha256()
-    for row in rows:
-        digest.update(json.dumps(row.columns(), sort_keys=True).encode())
-    return digest.hexdigest()
 
 
 def model_digest(folder: Path, *, weights: bool) -> str:

@@ -1,20 +1,22 @@
 """A job's checked inputs, and the answers that follow from them."""
 
+import dataclasses
+import hashlib
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from baton._channel import RequestError
 from baton._engine.support import parallel_obstacle
 from baton._messages import Input, Logprobs, Prepared, Prompt, Tokens
 from baton._task.command import check_command
 from baton._task.companions import check_same_model, check_vocabulary
-from baton._task.data import Example, read_rows
+from baton._task.data import DataSet, Example, open_eval_sets, open_training_data
 from baton._task.errors import bad_input
-from baton._task.inputs import rows_digest
 from baton._task.model import ModelSource
 from baton._task.order import row_at
 from baton._task.prompts import PromptEncoder
@@ -32,10 +34,9 @@ class Task:
         """Checks the inputs from the cheapest to the dearest, which is a download of the weights."""
         self.job = job
         check_command(job["trainer"])
-        data, rollout = job["data"], job["rollout"]
-        # A service's trainer brings its own prompts and rewards, so any data only serves as an example.
-        label_key = None if job.get("served") else data["label_key"]
-        self._rows = read_rows(Path(data["path"]), data["prompt_key"], label_key) if data["path"] else []
+        rollout = job["rollout"]
+        self._data = open_training_data(job)
+        self._eval_sets = open_eval_sets(job)
         model = self._runnable_model(job["model"]["path"], "model.path")
         model.describe(job)
         engine = job["engine"]
@@ -53,24 +54,24 @@ class Task:
                 "trainer.activation_checkpointing", "this model does not support it; remove the key"
             )
         self.tokenizer = model.load_tokenizer()
-        self._prompts = PromptEncoder(
+        encoder = PromptEncoder(
             tokenizer=self.tokenizer,
-            prompt_key=data["prompt_key"],
-            chat=data["chat"],
+            chat=job["data"]["chat"],
             vocabulary=model.vocabulary,
             context=model.context,
             max_new_tokens=rollout["max_new_tokens"],
             max_prompt_tokens=rollout.get("max_prompt_tokens"),
-        ).encode(self._rows)
-        room = _room_for_prompts(rollout, model.context)
-        longest_prompt = max(map(len, self._prompts), default=room)
+        )
+        needs = [encoder.survey(data) for data in (self._data, *self._eval_sets) if data]
+        longest_prompt = max(needs, default=_room_for_prompts(rollout, model.context))
+        self._encoder = dataclasses.replace(encoder, planned=longest_prompt)
         trained = self._trained_model(model)
         reference = self._reference(model, longest_prompt + rollout["max_new_tokens"])
         for source in filter(None, (reference, trained or model)):
             source.fetch_weights(by_rows=job["trainer"].get("sharding") == "fsdp2")
         # Again, since the weights that have now arrived show which tensors are FP8.
         described = model.describe(job)
-        inputs = [Input("data.path", rows_digest(self._rows))]
+        inputs = self._data_digests()
         for source in filter(None, (model, trained, reference)):
             # Beside model.train_path, the weights of model.path are neither fetched nor used.
             inputs.append(Input(source.key, source.digest(weights=source is not model or trained is None)))
@@ -79,28 +80,30 @@ class Task:
             train_folder=str(trained.folder) if trained else None,
             manifest=described.manifest,
             quantization_config=described.quantization_config,
-            rows=len(self._rows),
+            rows=self.rows_in(),
             longest_prompt=longest_prompt,
             stop_tokens=model.stop_tokens(self.tokenizer),
             kv_bytes_per_token=described.kv_bytes_per_token,
-            probe=_probe(self._prompts or [self._stock_text(model.vocabulary)], model),
+            probe=_probe(self._first_prompts(model.vocabulary), model),
             gpu_memory=described.gpu_memory,
             inputs=inputs,
             plugins=str(Path(__file__).parents[1] / "plugins"),
+            eval_rows=[len(data) for data in self._eval_sets] or None,
         )
 
     def rows_in(self, eval_set: int | None = None) -> int:
-        return len(self._rows)
+        return len(self._data or ()) if eval_set is None else len(self._data_set(eval_set))
 
     def prompt_at(self, position: int, eval_set: int | None = None) -> Prompt:
-        row = row_at(position, len(self._rows), self.job["seed"], self.job["data"]["shuffle"])
-        return Prompt(row, self._prompts[row])
+        """In an evaluation set, a position is a row."""
+        row = position
+        if eval_set is None:
+            row = row_at(position, len(self._data_set(None)), self.job["seed"], self.job["data"]["shuffle"])
+        [tokens] = self._encoder.encode(self._holding(row, eval_set), [row])
+        return Prompt(row, tokens)
 
     def row(self, row: int, eval_set: int | None = None) -> Example:
-        columns = self._rows[row].columns()
-        label_key = self.job["data"]["label_key"]
-        label = None if label_key is None else columns[label_key]
-        return Example(columns[self.job["data"]["prompt_key"]], label, columns)
+        return self._holding(row, eval_set)[row]
 
     def decode(self, tokens: Sequence[int] | Tokens, special: bool = False) -> str:
         """Without special tokens and a last token that stops generation, unless `special`."""
@@ -112,9 +115,29 @@ class Task:
             self.tokenizer.decode(ids, skip_special_tokens=not special, clean_up_tokenization_spaces=False)
         )
 
-    def _stock_text(self, vocabulary: int) -> Tokens:
+    def _data_set(self, eval_set: int | None) -> DataSet:
+        if eval_set is None and self._data:
+            return self._data
+        if eval_set is not None and 0 <= eval_set < len(self._eval_sets):
+            return self._eval_sets[eval_set]
+        missing = "data" if eval_set is None else f"evaluation set {eval_set}"
+        raise RequestError("refused", f"the job has no {missing}")
+
+    def _holding(self, row: int, eval_set: int | None) -> DataSet:
+        data = self._data_set(eval_set)
+        if not 0 <= row < len(data):
+            raise RequestError("refused", f"the data has no row {row}")
+        return data
+
+    def _data_digests(self) -> list[Input]:
+        inputs = [Input("data.path", self._data.digest if self._data else hashlib.sha256().hexdigest())]
+        return inputs + [Input(f"{data.section}.path", data.digest) for data in self._eval_sets]
+
+    def _first_prompts(self, vocabulary: int) -> Iterable[Tokens]:
+        if self._data:
+            return self._encoder.encode(self._data, range(min(len(self._data), _PROBE_TOKENS)))
         tokens = self.tokenizer(_STOCK_TEXT)["input_ids"]
-        return np.array([token for token in tokens if token < vocabulary] or [0], np.int32)
+        return [np.array([token for token in tokens if token < vocabulary] or [0], np.int32)]
 
     def _runnable_model(self, path: str, key: str) -> ModelSource:
         model = ModelSource(path, self.job["model"]["dtype"], key)
@@ -157,7 +180,7 @@ def _room_for_prompts(rollout: Mapping[str, Any], context: int | None) -> int:
     return wanted or min(room, _PROMPT_TOKENS_WITHOUT_DATA)
 
 
-def _probe(prompts: Sequence[Tokens], model: ModelSource) -> Logprobs:
+def _probe(prompts: Iterable[Tokens], model: ModelSource) -> Logprobs:
     length = min(_PROBE_TOKENS, model.context or _PROBE_TOKENS)
     tokens = np.fromiter(itertools.islice(itertools.chain.from_iterable(prompts), length), np.int32)
     count = min(_PROBE_CANDIDATES, model.vocabulary)
