@@ -36,8 +36,8 @@ def sample(prompt, seed=0):
     return Sample(seed, 0, seed, ints(prompt), ints([]), np.array([], np.float32), ints([]), "unfinished")
 
 
-def generate(samples, max_new_tokens=6, temperature=1.0, top_p=1.0, stop_tokens=()):
-    return Generate(list(samples), Sampling(max_new_tokens, temperature, top_p, list(stop_tokens)))
+def generate(samples, max_new_tokens=6, temperature=1.0, top_p=1.0, stop_tokens=(), more=False):
+    return Generate(list(samples), Sampling(max_new_tokens, temperature, top_p, list(stop_tokens)), more)
 
 
 def fresh_load(folder, dtype="float32", device="cpu"):

@@ -44,6 +44,11 @@ def rig(started):
     return started
 
 
+def one_by_one(request):
+    last = request.samples[-1]
+    return [wire.Generate([each], request.sampling, more=each is not last) for each in request.samples]
+
+
 def update_with(rig, name):
     rig.version = FAULTS[name]["version"] - 1
     rig.train()
@@ -136,14 +141,28 @@ def test_new_weights_never_run_on_a_prefix_cached_under_old_ones(rig):
 
 
 def test_requests_paused_mid_decode_finish_with_a_version_for_each_token(rig):
-    long = rig.send(rig.generate(count=4, tokens=300))
+    requests = [rig.send(request) for request in one_by_one(rig.generate(count=8, tokens=300))]
     rig.do(rig.generate())
     rig.train()
     assert rig.update() is None
-    for sample in rig.reply_to(long).samples:
+    for request in requests:
+        (sample,) = rig.reply_to(request).samples
         assert sample.finish == "length"
         assert list(sample.versions) == sorted(sample.versions)
         assert set(sample.versions) == {0, 1}
+
+
+def test_of_requests_sent_across_a_pause_each_comes_back_before_its_answer_or_is_refused(rig):
+    requests = one_by_one(rig.generate(count=8, tokens=4000))
+    before = [rig.send(request) for request in requests[:5]]
+    pause = rig.send(wire.PauseGeneration(rig.version, abort=True))
+    after = [rig.send(request) for request in requests[5:]]
+    assert rig.reply_to(pause) == wire.Ok()
+    assert all(rig.has_answered(request) for request in before)
+    assert [rig.reply_to(request).samples[0].finish for request in before] == ["aborted"] * 5
+    assert [rig.reply_to(request).code for request in after] == ["refused"] * 3
+    assert rig.update() is None
+    rig.assert_serves(rig.fresh_load())
 
 
 def test_requests_held_by_a_failed_update_get_no_further_token(rig):

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from engine_rig import DEVICES, Rig, expected_logprobs, full_forward, generate, sample
+from engine_rig import DEVICES, Rig, expected_logprobs, fresh_load, full_forward, generate, sample
 from msgspec.structs import replace
 from tiny_models import FAMILIES, save_tiny_model
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from baton._engine import decoder
+from baton._engine import decoder, lane
 from baton._engine.sampling import Draw, sample_tokens, uniform_for
+from baton._messages import ContinueGeneration, PauseGeneration
 
 PROMPTS = [[3], [2, 7, 9, 8, 2, 8, 5], [5, 6, 7], [5, 6, 7], [9, 9, 2], [4, 3, 2, 11, 15], [12, 13]]
 SAMPLES = [sample(prompt, seed) for seed, prompt in enumerate(2 * PROMPTS)]
@@ -135,6 +136,83 @@ def test_one_prompt_is_prefilled_once_and_finished_samples_leave_the_batch(moe, 
     assert input_shapes == [(1, 3)] + [(sum(n > step for n in lengths), 1) for step in range(1, max(lengths))]
 
 
+def test_requests_with_more_start_together_and_give_the_bits_of_one_request(moe, input_shapes):
+    rig = Rig(moe, "bfloat16", max_batch=5).start()
+    whole = rig.run(SAMPLES, stop_tokens=[4, 10])
+    passes, requests = input_shapes.copy(), []
+    input_shapes.clear()
+    for pair in zip(SAMPLES[::2], SAMPLES[1::2], strict=True):
+        assert not rig.engine.has_work
+        requests.append(rig.send(generate(pair, stop_tokens=[4, 10], more=pair[1] is not SAMPLES[-1])))
+        rig.steps(1)
+    apart = [each for request in requests for each in rig.wait(request).samples]
+    assert input_shapes == passes
+    assert responses(apart) == responses(whole)
+    assert [each.logprobs.tobytes() for each in apart] == [each.logprobs.tobytes() for each in whole]
+
+
+def test_a_group_whose_samples_come_one_by_one_has_its_prompt_computed_once(moe, input_shapes):
+    rig, requests = Rig(moe, max_batch=3).start(), []
+    for seed, prompt in enumerate([[5, 6, 7]] * 5 + [[2, 7, 9, 8]] * 3):
+        requests.append(rig.send(generate([sample(prompt, seed)], max_new_tokens=3 + seed % 3)))
+        rig.steps(1)
+    results = [rig.wait(request).samples[0] for request in requests]
+    assert [shape for shape in input_shapes if shape[1] > 1] == [(1, 3), (1, 4)]
+    for result in results:
+        np.testing.assert_allclose(result.logprobs, expected_logprobs(rig.reference, result), atol=1e-4)
+
+
+def test_a_prompt_is_computed_again_for_new_weights(moe, tmp_path):
+    rig = Rig(moe).start()
+    rig.send(generate([sample([5, 6, 7])], max_new_tokens=40))
+    rig.steps(1)
+    rig.call(PauseGeneration(0))
+    newer = fresh_load(save_tiny_model(tmp_path, initializer_range=0.2))
+    rig.write(newer)
+    rig.call(ContinueGeneration(1))
+    (result,) = rig.run([sample([5, 6, 7], seed=1)])
+    np.testing.assert_allclose(result.logprobs, expected_logprobs(newer, result), atol=1e-4)
+
+
+def test_partial_samples_go_on_as_if_never_cut_and_pad_no_short_one_to_their_length(moe, input_shapes):
+    rig = Rig(moe).start()
+    whole = rig.run(SAMPLES[:4], max_new_tokens=40)
+    cut = [
+        replace(each, response=each.response[:n], logprobs=each.logprobs[:n], versions=each.versions[:n])
+        for each, n in zip(whole, [35, 0, 2, 33], strict=True)
+    ]
+    input_shapes.clear()
+    results = rig.run(cut, max_new_tokens=40)
+    assert [shape for shape in input_shapes if shape[1] > 1] == [(2, 36), (1, 7), (1, 5)]
+    assert responses(results) == responses(whole)
+    np.testing.assert_allclose([r.logprobs for r in results], [r.logprobs for r in whole], atol=1e-4)
+
+
+def test_short_samples_decode_apart_from_a_long_partial_one_until_few_are_left(
+    moe, input_shapes, monkeypatch
+):
+    monkeypatch.setattr(lane, "_CHEAP_PADDING", 0)
+    rig = Rig(moe).start()
+    (partial,) = rig.run([sample([5, 6, 7])], max_new_tokens=30)
+    input_shapes.clear()
+    requests = [
+        rig.send(generate([each], max_new_tokens=length))
+        for each, length in [(partial, 35), *((sample([8, 9], n), 2) for n in range(5)), (sample([8, 9]), 4)]
+    ]
+    results = [rig.wait(request).samples[0] for request in requests]
+    assert input_shapes == [(1, 33), (1, 2), (1, 1), (6, 1), (1, 1), (1, 1), (2, 1), (1, 1)]
+    for result in results:
+        np.testing.assert_allclose(result.logprobs, expected_logprobs(rig.reference, result), atol=1e-4)
+
+
+def test_a_stop_token_from_a_tool_does_not_end_the_response(moe):
+    rig = Rig(moe).start()
+    (turn,) = rig.run(SAMPLES[:1], max_new_tokens=2)
+    turn.versions[-1] = -1
+    (result,) = rig.run([turn], stop_tokens=[int(turn.response[-1])])
+    assert result.versions.tolist()[:3] == [0, -1, 0]
+
+
 def test_waiting_samples_take_the_places_of_finished_ones(moe, input_shapes):
     rig = Rig(moe, max_batch=4).start()
     long = rig.send(generate(SAMPLES[:1], max_new_tokens=40))
@@ -149,3 +227,12 @@ def test_a_long_prefill_is_spread_over_steps(moe, input_shapes, monkeypatch):
     monkeypatch.setattr(decoder, "_PREFILL_TOKENS", 6)
     assert responses(Rig(moe).start().run(SAMPLES)) == whole
     assert all(rows == 1 or rows * tokens <= 6 for rows, tokens in input_shapes if tokens > 1)
+
+
+def test_two_thousand_requests_of_one_sample_cost_the_passes_of_one_request(moe, input_shapes):
+    rig, samples = Rig(moe, max_batch=512).start(), [sample([2 + n // 8 % 9, 8], n) for n in range(2048)]
+    whole = rig.run(samples, max_new_tokens=2)
+    passes = len(input_shapes)
+    requests = [rig.send(generate([each], max_new_tokens=2)) for each in samples]
+    assert responses(rig.wait(request).samples[0] for request in requests) == responses(whole)
+    assert len(input_shapes) == 2 * passes

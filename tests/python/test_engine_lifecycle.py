@@ -89,6 +89,32 @@ def test_abort_returns_partial_samples_that_can_be_resumed(folder):
     np.testing.assert_array_equal([r.response for r in rig.run(partial)], [r.response for r in whole])
 
 
+def test_an_abort_gives_back_running_waiting_and_held_requests_in_order(folder):
+    rig = Rig(folder).start()
+    requests = [rig.send(generate(SAMPLES[:1]))]
+    rig.steps(2)
+    requests += [rig.send(generate(SAMPLES[1:2])), rig.send(generate(SAMPLES[2:3], more=True))]
+    pause = rig.send(PauseGeneration(0, abort=True))
+    assert list(rig.replies)[-4:] == [*requests, pause]
+    results = [rig.replies[request].samples[0] for request in requests]
+    assert [(each.finish, len(each.response)) for each in results] == [("aborted", n) for n in (2, 0, 0)]
+
+
+@pytest.mark.parametrize("ending", ["refused", "empty", "pause"])
+def test_a_held_request_is_served_although_no_last_one_joins_it(folder, ending):
+    rig = Rig(folder).start()
+    held = rig.send(generate(SAMPLES, more=True))
+    if ending == "refused":
+        with error_reply("bad_input", "empty prompt"):
+            rig.send(generate([sample([])]))
+    elif ending == "empty":
+        rig.call(generate([]))
+    else:
+        rig.call(PauseGeneration(0))
+        rig.call(ContinueGeneration(0))
+    assert {result.finish for result in rig.wait(held).samples} == {"length"}
+
+
 def test_sleep_and_wake_act_once_however_often_they_are_asked_for(folder):
     rig = Rig(folder)
     for request in [Sleep(0, BOTH), WakeUp(0, ["weights"]), WakeUp(0, BOTH), Sleep(0, BOTH), WakeUp(0, BOTH)]:

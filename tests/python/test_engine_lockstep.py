@@ -72,6 +72,7 @@ def assert_serves(ranks, weights):
         ([vote(probes=(7,), admitted=1), vote(admitted=1)], Decode([])),
         ([vote(probes=(7,), admitted=1), vote(probes=(7,), admitted=1)], Probe(7)),
         ([vote(waiting=(1, 2, 2, 2)), vote(waiting=(2, 2, 3))], Decode([2, 2])),
+        ([vote(waiting=(2, 1, 2)), vote(waiting=(1, 2, 2))], Decode([2, 1, 2])),
         ([vote(waiting=(1,)), vote(waiting=(1,), serving=False)], None),
         ([vote(admitted=1), vote(admitted=1, serving=False)], Requeue()),
         ([vote(admitted=1), vote(waiting=(1,))], Requeue()),
@@ -97,6 +98,22 @@ def test_samples_outlast_an_update_whose_pause_reaches_the_ranks_apart(ranks, ve
     assert (result.finish, set(result.versions)) == ("aborted", {0, 1})
     expected = np.choose(result.versions, [expected_logprobs(each.reference, result) for each in versions])
     np.testing.assert_allclose(result.logprobs, expected, atol=1e-4)
+
+
+def test_held_requests_start_only_when_every_rank_has_the_last(ranks, versions):
+    held = ranks.send(generate([sample([7, 8])], max_new_tokens=10**9, more=True))
+    last = ranks.workers[0].send(SHORT)
+    # Each probe takes a round, and the next round would decode whatever can be admitted.
+    for _ in range(3):
+        ranks.call(PROBE)
+    ranks.call(PauseGeneration(1, abort=True))
+    assert len(same_samples(ranks.wait(held))[0].response) == 0
+    assert ranks.workers[0].wait(last).samples[0].finish == "aborted"
+
+    ranks.call(ContinueGeneration(1))
+    held = ranks.send(generate([sample([7, 8])], more=True))
+    assert_serves(ranks, versions[0])
+    assert same_samples(ranks.wait(held))[0].finish == "length"
 
 
 def test_a_flush_or_a_request_that_reaches_one_rank_disturbs_no_other_request(ranks, versions):

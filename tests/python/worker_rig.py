@@ -293,6 +293,9 @@ class WorkerRig:
         replies = self.replies_to(request_id)
         return next((reply for reply in replies if isinstance(reply, wire.Error)), replies[0])
 
+    def has_answered(self, request_id):
+        return (self._routes[0], request_id) in self._replies
+
     def ask(self, body):
         return self.reply_to(self.send(body))
 

@@ -130,12 +130,17 @@ class Engine:
         self._load = load
 
     def _generate(self, request_id: int, request: Generate) -> Message | None:
-        self._checks.check_generate(request)
-        generation = Generation(request)
-        if generation.finished:
-            return generation.answer()
-        self._lockstep.generate(request_id, generation)
-        return None
+        try:
+            self._checks.check_generate(request)
+            generation = Generation(request)
+            if not generation.unfinished:
+                return generation.answer()
+            self._lockstep.hold(request_id, generation)
+            return None
+        finally:
+            # Also a request that is refused, or has nothing to generate, ends the wait of those before it.
+            if not request.more:
+                self._lockstep.release()
 
     def _try_at_once(self) -> Message | None:
         """The next request may be a pause, which would end the wait for the other ranks."""

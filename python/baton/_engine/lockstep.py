@@ -6,6 +6,7 @@ Between two rounds, a rank is free to pause, flush or sleep alone.
 """
 
 import logging
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from transformers import PreTrainedModel
 
 from baton._engine.crew import Crew, CrewLostError, Drawn, name_ranks
 from baton._engine.decoder import Decoder
-from baton._engine.rollout import Generation, content_key
+from baton._engine.rollout import Generation, Rollout, content_key
 from baton._engine.sampling import Draw, sample_tokens
 from baton._engine.votes import Decode, Probe, Requeue, Resume, Vote, decide
 from baton._messages import Error, Logprobs, LogprobValues, Message, Ok
@@ -49,8 +50,11 @@ class Lockstep:
         self._version = 0
         self._resumes: list[_Pending[None]] = []
         self._probes: list[_Pending[Logprobs]] = []
-        self._admitted: list[_Pending[Generation]] = []
+        # A request to generate is held, then waits for the other ranks, then is admitted to the decoder.
+        self._held: list[_Pending[Generation]] = []
         self._waiting: list[_Pending[Generation]] = []
+        self._admitted: dict[int, _Pending[Generation]] = {}
+        self._request_of: dict[Rollout, _Pending[Generation]] = {}
         self._votes = [self._vote()] * crew.ranks
         # Whether the last round came to nothing, as it would again with the same votes.
         self._stalled = False
@@ -74,21 +78,25 @@ class Lockstep:
         key = content_key([request.tokens.tolist(), request.candidates.tolist()])
         self._probes.append(_Pending(request_id, key, request))
 
-    def generate(self, request_id: int, generation: Generation) -> None:
-        self._waiting.append(_Pending(request_id, generation.key(), generation))
+    def hold(self, request_id: int, generation: Generation) -> None:
+        self._held.append(_Pending(request_id, generation.key(), generation))
+
+    def release(self) -> None:
+        """The held requests enter this rank's vote at once, so no round can admit only some of them."""
+        self._waiting += [_Pending(each.id, each.key, each.body) for each in _drain(self._held)]
 
     def pause(self, abort: bool) -> None:
         self.paused = True
         self._give_up(inf, "was paused while it waited")
+        # The gate is shut, so what was to follow the held requests may never come.
+        self.release()
         if abort:
-            self.flush()
-            for each in _drain(self._waiting):
+            for each in [*self._empty_decoder(), *_drain(self._waiting)]:
                 self._reply(each.id, each.body.answer())
 
     def flush(self) -> None:
         """Drops the KV cache. Samples keep their tokens, and return to the head of the queue."""
-        self._decoder.clear()
-        self._waiting[:0] = [_Pending(each.id, each.body.key(), each.body) for each in _drain(self._admitted)]
+        self._waiting[:0] = [_Pending(each.id, each.body.key(), each.body) for each in self._empty_decoder()]
 
     def step(self) -> None:
         """Holds a round if one is due, and does what it decides."""
@@ -97,9 +105,16 @@ class Lockstep:
                 self._hold_round()
         if reason := self._crew.lost:
             self.flush()
+            self.release()
             self._fail([*_drain(self._resumes), *_drain(self._probes), *_drain(self._waiting)], reason)
         elif self.patience_s <= 0:
             self._give_up(monotonic() - self._crew.timeout_s, f"waited {self._crew.timeout_s:g}s")
+
+    def _empty_decoder(self) -> list[_Pending[Generation]]:
+        self._decoder.clear()
+        self._request_of.clear()
+        admitted, self._admitted = self._admitted, {}
+        return list(admitted.values())
 
     def _vote(self) -> Vote:
         resumes, probes, waiting = (
@@ -138,17 +153,22 @@ class Lockstep:
             self._fail([probe], self._explain(error))
 
     def _decode(self, admit: list[int]) -> None:
-        for key in admit:
-            self._admitted.append(_take(self._waiting, key))
-            self._decoder.add(self._admitted[-1].body.rollouts)
+        for each in _take_all(self._waiting, admit):
+            rollouts = [rollout for rollout in each.body.rollouts if not rollout.finish]
+            self._admitted[each.id] = each
+            self._request_of.update(dict.fromkeys(rollouts, each))
+            self._decoder.add(rollouts)
         try:
-            self._decoder.step(self._version)
+            finished = self._decoder.step(self._version)
         except Exception as error:
-            self._decoder.clear()
-            self._fail(_drain(self._admitted), self._explain(error))
-        for each in [each for each in self._admitted if each.body.finished]:
-            self._admitted.remove(each)
-            self._reply(each.id, each.body.answer())
+            self._fail(self._empty_decoder(), self._explain(error))
+            return
+        for rollout in finished:
+            each = self._request_of.pop(rollout)
+            each.body.unfinished -= 1
+            if not each.body.unfinished:
+                del self._admitted[each.id]
+                self._reply(each.id, each.body.answer())
 
     def _draw_together(self, logits: Tensor, draws: Sequence[Draw]) -> list[tuple[int, float]]:
         """Rank 0's tokens, so that no rounding can make the ranks' batches differ."""
@@ -189,7 +209,18 @@ class Lockstep:
 
 
 def _take(queue: list[_Pending[_Body]], key: int) -> _Pending[_Body]:
-    return queue.pop([each.key for each in queue].index(key))
+    return _take_all(queue, [key])[0]
+
+
+def _take_all(queue: list[_Pending[_Body]], keys: Iterable[int]) -> list[_Pending[_Body]]:
+    """For each key, the oldest request that has it."""
+    by_key: defaultdict[int, deque[_Pending[_Body]]] = defaultdict(deque)
+    for each in queue:
+        by_key[each.key].append(each)
+    taken = [by_key[key].popleft() for key in keys]
+    gone = set(taken)
+    queue[:] = [each for each in queue if each not in gone]
+    return taken
 
 
 def _drain(queue: list[_Pending[_Body]]) -> list[_Pending[_Body]]:

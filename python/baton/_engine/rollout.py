@@ -7,7 +7,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from baton._engine.sampling import Draw, uniform_for
-from baton._messages import Finish, Generate, Sample, Samples, Sampling
+from baton._messages import NOT_SAMPLED, Finish, Generate, Sample, Samples, Sampling
 
 
 def content_key(content: object) -> int:
@@ -16,18 +16,22 @@ def content_key(content: object) -> int:
 
 
 class Rollout:
-    def __init__(self, sample: Sample, sampling: Sampling) -> None:
+    def __init__(self, sample: Sample, sampling: Sampling, came_alone: bool) -> None:
+        self.came_alone = came_alone
         self._sample = sample
         self._sampling = sampling
         self._response: list[int] = sample.response.tolist()
         self._logprobs: list[float] = sample.logprobs.tolist()
         self._versions: list[int] = sample.versions.tolist()
+        self.finish = self._find_finish()
 
     @property
-    def finish(self) -> Finish | None:
-        if self._response and self._response[-1] in self._sampling.stop_tokens:
-            return "stop"
-        return "length" if len(self._response) >= self._sampling.max_new_tokens else None
+    def has_begun(self) -> bool:
+        return bool(self._response)
+
+    @property
+    def last_token(self) -> int:
+        return self._response[-1]
 
     def context(self) -> tuple[int, ...]:
         return (*self._sample.prompt.tolist(), *self._response)
@@ -43,6 +47,7 @@ class Rollout:
         self._response.append(token)
         self._logprobs.append(logprob)
         self._versions.append(version)
+        self.finish = self._find_finish()
 
     def result(self) -> Sample:
         return replace(
@@ -53,16 +58,21 @@ class Rollout:
             finish=self.finish or "aborted",
         )
 
+    def _find_finish(self) -> Finish | None:
+        # A tool's output may end with a stop token, as a chat template's turn does.
+        was_sampled = bool(self._response) and self._versions[-1] != NOT_SAMPLED
+        if was_sampled and self._response[-1] in self._sampling.stop_tokens:
+            return "stop"
+        return "length" if len(self._response) >= self._sampling.max_new_tokens else None
+
 
 class Generation:
     """One Generate request."""
 
     def __init__(self, request: Generate) -> None:
-        self.rollouts = [Rollout(sample, request.sampling) for sample in request.samples]
-
-    @property
-    def finished(self) -> bool:
-        return all(rollout.finish for rollout in self.rollouts)
+        alone = len(request.samples) == 1
+        self.rollouts = [Rollout(sample, request.sampling, alone) for sample in request.samples]
+        self.unfinished = sum(not rollout.finish for rollout in self.rollouts)
 
     def key(self) -> int:
         """Equal for requests that will go on alike."""

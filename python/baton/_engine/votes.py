@@ -61,4 +61,9 @@ def _common(lists: Sequence[tuple[int, ...]]) -> list[int]:
     common = Counter(lists[0])
     for keys in lists[1:]:
         common &= Counter(keys)
-    return list(common.elements())
+    ordered = []
+    for key in lists[0]:
+        if common[key]:
+            common[key] -= 1
+            ordered.append(key)
+    return ordered
