@@ -19,10 +19,14 @@ def backward(model, batch):
         members = batch.groups == group
         advantages[members] -= batch.rewards[members].mean()
     logprobs = response_logprobs(model, batch)
-    loss = -(advantages.repeat_interleave(batch.response_mask.sum(dim=1)) * logprobs).mean()
+    gap = logprobs.detach() - batch.logprobs[batch.response_mask]
+    # With schedule.max_staleness above 0, older weights have sampled some of the tokens.
+    fresh = batch.versions[batch.response_mask] == batch.step - 1
+    weights = torch.where(fresh, 1, gap.exp().clamp(max=2))
+    loss = -(weights * advantages.repeat_interleave(batch.response_mask.sum(dim=1)) * logprobs).mean()
     loss.backward()
-    mismatch = (logprobs - batch.logprobs[batch.response_mask]).abs().mean()
-    return {"loss": loss.item(), "logprob/mean_abs_diff": mismatch.item()}
+    mismatch = {"logprob/mean_abs_diff": gap[fresh].abs().mean().item()} if fresh.any() else {}
+    return {"loss": loss.item()} | mismatch
 
 
 def average_gradients(model, ranks):

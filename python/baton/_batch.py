@@ -11,7 +11,7 @@ from baton import _messages
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """This rank's share of a step: whole groups of samples, possibly none.
+    """This rank's share of a step: whole groups of samples, possibly none. Groups may differ in size.
 
     The first five tensors are [samples, longest sample]. A row holds the prompt, then the response, then
     padding, and column t of each describes `tokens[:, t]`. The last three are [samples].
@@ -24,13 +24,13 @@ class Batch:
     tokens: torch.Tensor
     """int64, padded with 0."""
     attention_mask: torch.Tensor
-    """bool, true on the prompt and the response."""
+    """bool, true on the prompt and the response, a tool's tokens included."""
     response_mask: torch.Tensor
     """bool, true on the tokens that the engine sampled."""
     logprobs: torch.Tensor
-    """float32, the engine's log-probability of each response token, and 0 elsewhere."""
+    """float32, the engine's log-probability of each sampled token, and 0 elsewhere."""
     versions: torch.Tensor
-    """int64, the weight version that sampled each response token, and -1 elsewhere."""
+    """int64, the weight version that sampled each token, and -1 elsewhere."""
     rewards: torch.Tensor
     """float32."""
     groups: torch.Tensor
@@ -55,7 +55,7 @@ class Batch:
             tokens[index, : response.start] = sample.prompt
             tokens[index, response] = sample.response
             attention_mask[index, : response.stop] = True
-            response_mask[index, response] = True
+            response_mask[index, response] = sample.versions != _messages.NOT_SAMPLED
             logprobs[index, response] = sample.logprobs
             versions[index, response] = sample.versions
         rewards = [reward for group in message.groups for reward in group.rewards]

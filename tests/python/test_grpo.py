@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from msgspec.structs import replace
 from safetensors.torch import load_file, save_file
 from tiny_models import save_tiny_model
 
@@ -128,6 +129,29 @@ def test_batch_aligns_every_tensor_with_its_token():
     assert len(batch_of([])) == 0
 
 
+def test_a_tools_tokens_are_read_and_not_trained_on_in_groups_of_any_size(groups):
+    first, second, _ = groups[2].samples
+    with_tool = replace(second, versions=np.array([0, -1, -1, 0], np.int32))
+    uneven = [wire.Group([first, with_tool], [0, 1]), wire.Group(groups[0].samples[:1], [5])]
+    batch = batch_of(uneven)
+    assert batch.attention_mask[1].all()
+    assert batch.response_mask[1].tolist() == [0, 0, 0, 0, 1, 0, 0, 1]
+
+    model = load_model(MODEL)
+    worse, better = (logprobs_alone(model, s.prompt.tolist(), s.response.tolist()) for s in (first, second))
+    ((worse.sum() - better[[0, 3]].sum()) / 4).backward()
+    step, metrics = train(uneven)
+    assert_close(step, torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
+    assert metrics["off_policy/share"] == 0
+
+
+def test_a_batch_with_no_sampled_token_moves_no_weight(groups):
+    only_tools = [replace(each, versions=np.full_like(each.versions, -1)) for each in groups[2].samples]
+    step, metrics = train([wire.Group(only_tools, groups[2].rewards)])
+    assert not step.any()
+    assert metrics == {"grad_norm": 0}
+
+
 def test_advantages_are_standardized_within_each_group():
     rewards = torch.tensor([0, 4, *[0.1] * 7, 9])
     advantages = group_advantages(rewards, torch.tensor([0, 0, *[1] * 7, 2])).tolist()
@@ -207,6 +231,39 @@ def test_clip_range_decides_which_tokens_are_clipped(groups):
     batch = dataclasses.replace(batch, logprobs=batch.logprobs - math.log(1.3))
     assert learner(clip_range=0.29).train(batch)["clip_fraction"] > 0
     assert learner(clip_range=0.31).train(batch)["clip_fraction"] == 0
+
+
+@pytest.mark.parametrize(("likelier", "weight"), [(0.5, 0.5), (1.5, 1.5), (50, 2)])
+def test_stale_tokens_are_weighed_up_to_a_limit_and_not_clipped(groups, gradient, likelier, weight):
+    trainer, batch = learner(), batch_of(groups)
+    before = weights(trainer.model)
+    metrics = trainer.train(dataclasses.replace(batch, step=5, logprobs=batch.logprobs - math.log(likelier)))
+    assert_close(before - weights(trainer.model), weight * gradient)
+    assert (metrics["clip_fraction"], metrics["off_policy/truncated"]) == (0, likelier > weight)
+    assert "logprob/mean_abs_diff" not in metrics
+
+
+def test_later_optimizer_steps_clip_stale_tokens_around_the_weights_that_the_step_began_with(groups):
+    def step(number):
+        trainer = learner(micro_batch_size=3, accumulation=1, learning_rate=0.1)
+        metrics = trainer.train(dataclasses.replace(batch_of(groups), step=number))
+        return weights(load_model(MODEL)) - weights(trainer.model), metrics["clip_fraction"]
+
+    (fresh, fresh_clipped), (stale, stale_clipped) = step(1), step(5)
+    assert stale_clipped == fresh_clipped > 0
+    assert_close(stale, fresh, 1e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"micro_batch_size": 2, "accumulation": 1}])
+def test_the_gap_to_older_weights_is_reported_apart_from_the_engines(groups, settings):
+    batch = batch_of(groups)
+    stale = (batch.groups == 0)[:, None].expand_as(batch.tokens)
+    logprobs = batch.logprobs - torch.where(stale, 0.5, 0.01)
+    mixed = dataclasses.replace(batch, step=3, logprobs=logprobs, versions=torch.where(stale, 1, 2))
+    metrics = learner(**settings).train(mixed)
+    assert metrics["logprob/mean_abs_diff"] == pytest.approx(0.01, abs=1e-5)
+    assert metrics["off_policy/mean_abs_diff"] == pytest.approx(0.5, abs=1e-5)
+    assert metrics["off_policy/share"] == 7 / 24
 
 
 def test_learning_rate_weight_decay_and_norm_limit_shape_the_step(groups, gradient):

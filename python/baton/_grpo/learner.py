@@ -12,13 +12,11 @@ from transformers import PreTrainedModel
 
 from baton import Batch, load_model
 from baton._grpo.forward import recompute_activations, response_logits
-from baton._grpo.objective import clipped_loss, kl_estimate
+from baton._grpo.metrics import TokenMeans
+from baton._grpo.objective import clipped_loss, importance_weights, kl_estimate
 from baton._grpo.ranks import max_over_ranks, sharded_gradient_norm, sum_gradients, sum_over_ranks
 from baton._grpo.sharding import load_sharded
 from baton._grpo.shares import MicroBatch, cut_share
-
-_LOGPROB_DIFF = "logprob/mean_abs_diff"
-_TOKEN_METRICS = ("loss", "kl", "clip_fraction", "entropy", _LOGPROB_DIFF)
 
 
 class Learner:
@@ -51,24 +49,19 @@ class Learner:
         )
         counts = [sum(len(part.advantages) for part in parts) for parts in updates]
         counts = sum_over_ranks(torch.tensor(counts, dtype=torch.int64, device=self._device)).tolist()
-        sums = {name: torch.zeros((), dtype=torch.float64, device=self._device) for name in _TOKEN_METRICS}
-        # Later optimizer steps run on weights that have moved, so their samples meet the engine's now.
+        # Later optimizer steps run on weights that have moved, so their samples meet the starting ones now.
         with torch.no_grad():
-            for part in (part for parts in updates[1:] for part in parts):
-                logprobs = _chosen(self._distributions(self.model, part), part)
-                sums[_LOGPROB_DIFF] += (logprobs - part.sampled_logprobs).abs().sum()
-        norms = []
-        for index, (parts, count) in enumerate(zip(updates, counts, strict=True)):
+            start_logprobs = {
+                part: _chosen(self._distributions(self.model, part), part)
+                for parts in updates[1:]
+                for part in parts
+            }
+        means, norms = TokenMeans(self._device), []
+        for parts, count in zip(updates, counts, strict=True):
             for part in parts:
-                for name, values in self._backward(part, count).items():
-                    if name != _LOGPROB_DIFF or index == 0:
-                        sums[name] += values.sum()
-            norms.append(self._step_optimizer(batch.step, sums["loss"]))
-        means = sum_over_ranks(torch.stack(list(sums.values()))) / sum(counts)
-        metrics = dict(zip(sums, means.tolist(), strict=True), grad_norm=sum(norms) / len(norms))
-        if self.reference is None:
-            del metrics["kl"]
-        return metrics
+                self._backward(part, start_logprobs.get(part), count, means)
+            norms.append(self._step_optimizer(batch.step, means.own_sum("loss")))
+        return means.over_ranks() | {"grad_norm": sum(norms) / len(norms)}
 
     def _load(self, path: str, seed: int) -> PreTrainedModel:
         if self._sharded:
@@ -93,29 +86,38 @@ class Learner:
             logits = response_logits(model, part.tokens, part.response_mask)
         return (logits.float() / part.temperature).log_softmax(dim=-1)
 
-    def _backward(self, part: MicroBatch, tokens_in_update: int) -> dict[str, Tensor]:
-        """Adds the micro-batch's part of the gradient, and returns its metrics token by token."""
+    def _backward(
+        self, part: MicroBatch, start_logprobs: Tensor | None, tokens_in_update: int, means: TokenMeans
+    ) -> None:
+        """Adds the micro-batch's part of the gradient. Without `start_logprobs`, no weight has moved yet."""
         # The reference runs first, so that its logits are gone before the model's activations pile up.
         reference = None
         if self.reference is not None:
             reference = _chosen(self._distributions(self.reference, part), part)
         distributions = self._distributions(self.model, part)
         logprobs = _chosen(distributions, part)
-        loss, clipped = clipped_loss(
-            logprobs, part.sampled_logprobs, part.advantages, self._settings["clip_range"]
-        )
-        metrics = {
-            "clip_fraction": clipped,
-            "entropy": _entropy(distributions.detach()),
-            _LOGPROB_DIFF: (logprobs.detach() - part.sampled_logprobs).abs(),
-        }
+        means.add("entropy", _entropy(distributions.detach()))
         del distributions
+        if start_logprobs is None:
+            start_logprobs = logprobs.detach()
+        # A clip around older weights would silence the stale tokens that the steps since have moved.
+        anchor = torch.where(part.stale, start_logprobs, part.sampled_logprobs)
+        weights, truncated = importance_weights(anchor, part.sampled_logprobs)
+        loss, clipped = clipped_loss(
+            logprobs, anchor, weights * part.advantages, self._settings["clip_range"]
+        )
+        gap = (start_logprobs - part.sampled_logprobs).abs()
+        means.add("clip_fraction", clipped)
+        means.add("logprob/mean_abs_diff", gap[~part.stale])
+        means.add("off_policy/share", part.stale)
+        means.add("off_policy/mean_abs_diff", gap[part.stale])
+        means.add("off_policy/truncated", truncated[part.stale])
         if reference is not None:
             kl = kl_estimate(logprobs, reference)
             loss = loss + self._settings["kl_coefficient"] * kl
-            metrics["kl"] = kl.detach()
+            means.add("kl", kl)
+        means.add("loss", loss)
         (loss.sum() / tokens_in_update).backward()
-        return metrics | {"loss": loss.detach()}
 
     def _step_optimizer(self, step: int, loss_so_far: Tensor) -> float:
         """Returns the gradient's norm before clipping."""

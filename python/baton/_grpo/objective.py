@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _STD_EPSILON = 1e-6
+_MAX_IMPORTANCE = 2.0
 
 
 def group_advantages(rewards: Tensor, groups: Tensor) -> Tensor:
@@ -19,14 +20,20 @@ def group_advantages(rewards: Tensor, groups: Tensor) -> Tensor:
 
 
 def clipped_loss(
-    logprobs: Tensor, sampled_logprobs: Tensor, advantages: Tensor, clip_range: float
+    logprobs: Tensor, anchor_logprobs: Tensor, advantages: Tensor, clip_range: float
 ) -> tuple[Tensor, Tensor]:
     """Each token's loss, and whether clipping took its gradient away."""
-    ratio = (logprobs - sampled_logprobs).exp()
+    ratio = (logprobs - anchor_logprobs).exp()
     plain = -advantages * ratio
     bounded = -advantages * ratio.clamp(1 - clip_range, 1 + clip_range)
     clipped = bounded > plain
     return torch.where(clipped, bounded, plain), clipped
+
+
+def importance_weights(start_logprobs: Tensor, sampled_logprobs: Tensor) -> tuple[Tensor, Tensor]:
+    """How much likelier each token has become since it was sampled, up to a limit, and which hit that."""
+    weights = (start_logprobs - sampled_logprobs).exp()
+    return weights.clamp(max=_MAX_IMPORTANCE), weights > _MAX_IMPORTANCE
 
 
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:

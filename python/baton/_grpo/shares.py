@@ -14,13 +14,15 @@ _MOST_TOKENS = 4096
 _MOST_LOGITS = 1 << 27
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MicroBatch:
-    """`sampled_logprobs` and `advantages` have one entry for each of `tokens[response_mask]`."""
+    """`sampled_logprobs`, `stale` and `advantages` have one entry for each of `tokens[response_mask]`."""
 
     tokens: Tensor
     response_mask: Tensor
     sampled_logprobs: Tensor
+    stale: Tensor
+    """Whether older weights sampled the token than those that the step begins with."""
     advantages: Tensor
     temperature: float
 
@@ -51,14 +53,15 @@ def cut_share(
 def _affordable_size(batch: Batch, vocabulary: int) -> int:
     if not len(batch):
         return 1
-    logits = int(batch.response_mask.sum(dim=1).max()) * vocabulary
+    # A rollout function may return without having asked for a token.
+    logits = max(1, int(batch.response_mask.sum(dim=1).max())) * vocabulary
     return max(1, min(_MOST_TOKENS // batch.tokens.shape[1], _MOST_LOGITS // logits))
 
 
 def _idle(batch: Batch) -> MicroBatch:
     """Its passes make every collective of a real one, and add nothing to the gradient or the metrics."""
     tokens, nothing = batch.tokens.new_zeros(1, 2), batch.logprobs.new_zeros(0)
-    return MicroBatch(tokens, tokens.bool(), nothing, nothing, batch.temperature)
+    return MicroBatch(tokens, tokens.bool(), nothing, nothing.bool(), nothing, batch.temperature)
 
 
 def _micro_batch(batch: Batch, advantages: Tensor, samples: slice) -> MicroBatch:
@@ -68,6 +71,7 @@ def _micro_batch(batch: Batch, advantages: Tensor, samples: slice) -> MicroBatch
         tokens=batch.tokens[samples, :width],
         response_mask=mask,
         sampled_logprobs=batch.logprobs[samples, :width][mask],
+        stale=batch.versions[samples, :width][mask] < batch.step - 1,
         advantages=advantages[samples, None].expand_as(mask)[mask],
         temperature=batch.temperature,
     )
