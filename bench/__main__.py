@@ -5,13 +5,28 @@ import json
 import subprocess
 from typing import Any
 
+import long_tail
+import staleness
 import update
+from jobs import PROGRAMS
+
+SIMULATED_GPUS = {"simulated-64": "64", "simulated-1024": "1024"}
+QUICK_ROLLOUT_CASES = "long-tail", *SIMULATED_GPUS
+ROLLOUT_CASES = *QUICK_ROLLOUT_CASES, "staleness"
+COLUMNS = "case", "baton_s", "floor_s", "peer", "peer_s"
 
 
-def kernel_rows(device: str) -> list[dict[str, Any]]:
-    command = [str(update.PROGRAMS / "baton-bench-kernels"), "--device", device]
-    rows: list[dict[str, Any]] = json.loads(subprocess.check_output(command))
+def program_rows(name: str, *arguments: str) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = json.loads(subprocess.check_output([PROGRAMS / name, *arguments]))
     return rows
+
+
+def rollout_rows(case: str, device: str, overrides: list[str]) -> list[dict[str, Any]]:
+    if case in SIMULATED_GPUS:
+        return program_rows("baton-bench-schedules", "--gpus", SIMULATED_GPUS[case])
+    if case == "staleness":
+        return staleness.measure(device, overrides)
+    return [long_tail.measure(device, overrides)]
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
@@ -21,6 +36,11 @@ def print_table(rows: list[dict[str, Any]]) -> None:
         for other in row["floor_s"], row["peer_s"]:
             line += " " * 19 if other is None else f"{1000 * other:10.2f}{row['baton_s'] / other:9.2f}"
         print(f"{line}  {row['peer'] or ''}".rstrip())
+        for name, value in row.items():
+            if name not in COLUMNS:
+                print(
+                    f"    {name}: {json.loads(json.dumps(value), parse_float=lambda x: round(float(x), 4))}"
+                )
 
 
 def main() -> None:
@@ -28,13 +48,21 @@ def main() -> None:
     benchmarks = parser.add_subparsers(dest="name", required=True)
     updates = benchmarks.add_parser("update", help="a whole weight update")
     updates.add_argument("--case", choices=update.CASES, action="append", help="default: all")
-    updates.add_argument("overrides", nargs="*", metavar="key=value", help="for the job, as in `baton run`")
-    for benchmark in updates, benchmarks.add_parser("kernels", help="each kernel alone"):
+    rollouts = benchmarks.add_parser("rollout", help="partial rollouts against the synchronous schedule")
+    rollouts.add_argument("--case", choices=ROLLOUT_CASES, action="append", help="default: all but staleness")
+    for benchmark in updates, rollouts:
+        benchmark.add_argument("overrides", nargs="*", metavar="key=value", help="as in `baton run`")
+    for benchmark in updates, rollouts, benchmarks.add_parser("kernels", help="each kernel alone"):
         benchmark.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
         benchmark.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if options.name == "kernels":
-        rows = kernel_rows(options.device)
+        rows = program_rows("baton-bench-kernels", "--device", options.device)
+    elif options.name == "rollout":
+        cases = options.case or QUICK_ROLLOUT_CASES
+        if set(cases) <= set(SIMULATED_GPUS) and (options.overrides or options.device != "cpu"):
+            parser.error("a simulated case takes no device and no overrides")
+        rows = [row for case in cases for row in rollout_rows(case, options.device, options.overrides)]
     else:
         rows = [
             update.measure(case, options.device, options.overrides) for case in options.case or update.CASES

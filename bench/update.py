@@ -1,15 +1,11 @@
 """Times a weight update, from `publish` to an open gate, beside a plain copy and PyTorch's usual method."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-PROGRAMS = Path(os.environ.get("BATON_PROGRAMS", Path(sys.executable).parent))
+from jobs import ROOT, run_quickstart
 
 # The shapes of Qwen2.5-0.5B (0.99 GB in 290 tensors) and of Qwen3-8B (16.4 GB in 399), with random weights.
 MODELS = {
@@ -61,9 +57,7 @@ def measure(case: str, device: str, overrides: list[str]) -> dict[str, object]:
             # A retry would be timed as one slow update.
             "update": CASES[case] | {"on_failure": "halt"},
         }
-        command = [str(PROGRAMS / "baton"), "run", str(ROOT / "configs/quickstart.yaml")]
-        command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
-        job = subprocess.run(command + overrides, capture_output=True, text=True, check=False)
+        job = run_quickstart(settings, overrides)
         # The trainer leaves once it has its figures, which fails the job but spares saving the model.
         if not (folder / "row.json").exists():
             raise RuntimeError(f"the job for {case} failed:\n{job.stderr}")

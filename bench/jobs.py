@@ -1,0 +1,37 @@
+"""Runs the real `baton` command for a benchmark, and reads what it leaves."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+PROGRAMS = Path(os.environ.get("BATON_PROGRAMS", Path(sys.executable).parent))
+
+
+def run_quickstart(settings: Mapping[str, Any], overrides: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    command = [str(PROGRAMS / "baton"), "run", str(ROOT / "configs/quickstart.yaml")]
+    command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    return subprocess.run([*command, *overrides], capture_output=True, text=True, check=False)
+
+
+def finish_quickstart(run_dir: Path, settings: Mapping[str, Any], overrides: Sequence[str]) -> None:
+    """Without retries, which would be measured with the rest."""
+    job = run_quickstart({"run_dir": str(run_dir), "update.on_failure": "halt", **settings}, overrides)
+    if job.returncode:
+        raise RuntimeError(f"the job failed:\n{job.stderr}")
+
+
+def read_rows(file: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in file.read_bytes().splitlines()]
+
+
+def read_steps(run_dir: Path) -> list[dict[str, Any]]:
+    return [row for row in read_rows(run_dir / "events.jsonl") if row["event"] == "step"]
+
+
+def largest_lag(run_dir: Path) -> int:
+    return max(int(row["step"] - 1 - row["versions"][0]) for row in read_steps(run_dir))
