@@ -112,6 +112,10 @@ class Channel:
         """Returns once a message has arrived, one of the descriptors can be read, or the time is up."""
         zmq.select([self._socket, *descriptors], [], [], None if seconds == inf else seconds)
 
+    def fileno(self) -> int:
+        """For an event loop. It signals edges only, so `poll` must also follow each `reply`."""
+        return self._socket.fileno()
+
     def poll(self, wait: bool) -> None:
         """Serves all that has arrived. With `wait`, blocks until something has."""
         if wait:

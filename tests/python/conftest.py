@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from task_rig import Rig, TaskProcess
 
 
 def pytest_runtest_setup(item):
@@ -9,3 +10,16 @@ def pytest_runtest_setup(item):
         (pytest.fail if os.environ.get("BATON_REQUIRE_GPU") else pytest.skip)("no CUDA device")
     if item.get_closest_marker("engines") and "BATON_VLLM_PYTHON" not in os.environ:
         pytest.skip("scripts/test-engines runs it")
+
+
+@pytest.fixture(scope="session")
+def task_process():
+    """One serves every test, since each start costs seconds."""
+    process = TaskProcess()
+    yield process
+    process.close()
+
+
+@pytest.fixture
+def task(task_process, tmp_path):
+    return Rig(task_process, tmp_path)

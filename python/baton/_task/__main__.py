@@ -1,19 +1,17 @@
 """python -m baton._task ENDPOINT"""
 
+import asyncio
 import sys
 
-from baton._channel import Channel
-from baton._messages import Error, Hello
-from baton._task.service import Service
+from baton._rewards import process
+from baton._rewards.forks import ForkServer
+from baton._task.dispatcher import Dispatcher
 
 
 def main(endpoint: str) -> None:
-    channel = Channel(endpoint, Service().handle)
-    reply = channel.call(Hello("task", 0))
-    if isinstance(reply, Error):
-        sys.exit(f"the coordinator refused the task process: {reply.message}")
-    while True:
-        channel.poll(wait=True)
+    forks = ForkServer(process.main)
+    refusal = asyncio.run(Dispatcher(endpoint, forks).serve())
+    sys.exit(f"the coordinator refused the task process: {refusal.message}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What a reward function receives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -20,6 +20,8 @@ class Sample:
     row: int
     """Counted from 0, blank lines aside."""
     response_tokens: tuple[int, ...]
-    """Every id that the engine sampled."""
+    """Every id that the engine sampled, and any that `rollout.function` appended."""
     truncated: bool
     """Whether the response was cut at `rollout.max_new_tokens`."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """What `rollout.function` left in `episode.metadata`."""

@@ -1,14 +1,21 @@
-"""The task process's answers to the coordinator."""
+"""The task process's answers that run none of the user's code."""
 
 from baton._channel import Request, RequestError, unexpected
-from baton._messages import Describe, Message, Prepare, Prompts, Score, Scores, TakePrompts
+from baton._messages import Describe, Message, Ok, Prepare, Prompts, SaveSamples, TakePrompts
 from baton._task.model import ModelSource
+from baton._task.saved_samples import save_samples
 from baton._task.task import Task
 
 
 class Service:
     def __init__(self) -> None:
         self._task: Task | None = None
+
+    @property
+    def task(self) -> Task:
+        if self._task is None:
+            raise RequestError("refused", "the task is not prepared yet")
+        return self._task
 
     def handle(self, request: Request) -> Message:
         match request.body:
@@ -17,22 +24,12 @@ class Service:
                 return self._task.prepared
             case Describe(job):
                 return ModelSource(job["model"]["path"], job["model"]["dtype"], "model.path").describe(job)
-            case TakePrompts(position, count):
-                task = self._prepared_task()
+            case TakePrompts(position, count, eval_set):
+                task = self.task
                 if position < 0 or count < 0:
                     raise RequestError("refused", f"cannot take {count} prompts at position {position}")
-                return Prompts([task.prompt_at(position + offset) for offset in range(count)])
-            case Score(samples):
-                task = self._prepared_task()
-                for sample in samples:
-                    if not 0 <= sample.row < task.prepared.rows:
-                        raise RequestError("refused", f"the data has no row {sample.row}")
-                    if sample.finish not in ("stop", "length"):
-                        raise RequestError("refused", f"sample {sample.id} is {sample.finish}")
-                return Scores([task.score(sample) for sample in samples])
+                return Prompts([task.prompt_at(position + offset, eval_set) for offset in range(count)])
+            case SaveSamples() as samples:
+                save_samples(self.task, samples)
+                return Ok()
         raise unexpected(request)
-
-    def _prepared_task(self) -> Task:
-        if self._task is None:
-            raise RequestError("refused", "the task is not prepared yet")
-        return self._task
