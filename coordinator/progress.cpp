@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <map>
 
 namespace baton::coordinator {
 
@@ -27,6 +28,35 @@ void Progress::show(const core::StepRecord& record) {
   std::fputs((terminal_ ? "\r\033[K\033[?7l" + line + "\033[?7h" : line + "\n").c_str(), stdout);
   std::fflush(stdout);
   line_open_ = terminal_;
+}
+
+void Progress::show(const core::EvalRecord& record) {
+  constexpr std::string_view kPassAt = "pass@";
+  const auto metric = [&](const char* name) {
+    const auto found = record.metrics.find(name);
+    return found == record.metrics.end() ? std::nullopt : found->second;
+  };
+  std::map<int, double> pass_rates;
+  for (const auto& [name, value] : record.metrics) {
+    if (name.starts_with(kPassAt)) {
+      pass_rates[std::stoi(name.substr(kPassAt.size()))] = value.value_or(NAN);
+    }
+  }
+  std::string line = fmt::format("eval {}, version {}  reward {:.3f}", record.set, record.version,
+                                 metric("reward/mean").value_or(NAN));
+  for (const auto& [tries, rate] : pass_rates) {
+    line += fmt::format("  pass@{} {:.3f}", tries, rate);
+  }
+  double unscored = 0;
+  for (const char* name : {"reward/none", "reward/not_finite", "reward/error", "reward/timeout"}) {
+    unscored += metric(name).value_or(0);
+  }
+  if (unscored > 0) {
+    line += fmt::format("  ({:.0f} not scored)", unscored);
+  }
+  interrupt();
+  fmt::print("{}\n", line);
+  std::fflush(stdout);
 }
 
 void Progress::interrupt() {

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <string>
 
-#include "coordinator/core/step_record.hpp"
+#include "coordinator/core/records.hpp"
 
 namespace baton::coordinator {
 
@@ -13,6 +13,8 @@ class Progress {
   explicit Progress(int steps);
 
   void show(const core::StepRecord& record);
+  /// On a line of its own, which stays.
+  void show(const core::EvalRecord& record);
   /// Leaves the line standing, so that other output starts on its own.
   void interrupt();
 

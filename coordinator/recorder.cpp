@@ -64,6 +64,11 @@ void Recorder::operator()(const core::StepRecord& record) {
   progress_.show(record);
 }
 
+void Recorder::operator()(const core::EvalRecord& record) {
+  folder_.log_eval(record);
+  progress_.show(record);
+}
+
 void Recorder::operator()(const core::Alarm& alarm) {
   folder_.log(alarm);
   if (alarms_shown_.insert(alarm.kind).second) {

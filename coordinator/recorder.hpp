@@ -16,8 +16,8 @@ class Recorder {
   void operator()(const core::PhaseRecord& record) { folder_.log(record); }
   void operator()(const core::UpdateRecord& record) { folder_.log(record); }
   void operator()(const core::SamplesRecord& record) { folder_.log(record); }
-  void operator()(const core::FilteredRecord& /*record*/) {}
-  void operator()(const core::EvalRecord& /*record*/) {}
+  void operator()(const core::FilteredRecord& record) { folder_.log(record); }
+  void operator()(const core::EvalRecord& record);
   void operator()(const core::LeaseRecord& record) { folder_.log(record); }
   void operator()(const core::RecoveryRecord& record);
   void operator()(const protocol::Fault& fault) { folder_.note_fired(fault); }

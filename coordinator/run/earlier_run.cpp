@@ -96,13 +96,21 @@ std::optional<EarlierRun> find_earlier_run(const job::Job& job) {
   return earlier;
 }
 
-void require_whole_checkpoint(const job::Job& job, const Journal& journal) {
-  if (const auto& checkpoint = journal.history.checkpoint) {
-    if (const auto damage = damage_to(job, *checkpoint)) {
-      throw BadFolder("the checkpoint of step {} is damaged: {}. {}", checkpoint->version, *damage,
-                      kRestoreOrMove);
-    }
+void load_checkpoint(const job::Job& job, Journal& journal) try {
+  auto& checkpoint = journal.history.checkpoint;
+  if (!checkpoint) {
+    return;
   }
+  if (const auto damage = damage_to(job, *checkpoint)) {
+    throw BadFolder("{}", *damage);
+  }
+  if (journal.carried) {
+    checkpoint->carried =
+        read_carried(core::checkpoint_folder(job, checkpoint->version) / kCarriedFile, *journal.carried);
+  }
+} catch (const BadFolder& damage) {
+  throw BadFolder("the checkpoint of step {} is damaged: {}. {}", journal.checkpoint_step(), damage.what(),
+                  kRestoreOrMove);
 }
 
 }  // namespace baton::coordinator

@@ -23,7 +23,7 @@ std::optional<int> format_of(const std::filesystem::path& run_dir);
 /// Nothing for a folder that no run has used. Throws BadFolder if running in it could lose something.
 std::optional<EarlierRun> find_earlier_run(const job::Job& job);
 
-/// Throws BadFolder.
-void require_whole_checkpoint(const job::Job& job, const Journal& journal);
+/// Reads the groups that the journal's checkpoint carries into it. Throws BadFolder unless it is whole.
+void load_checkpoint(const job::Job& job, Journal& journal);
 
 }  // namespace baton::coordinator

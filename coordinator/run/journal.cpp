@@ -34,11 +34,15 @@ json::value checkpoint_entry(const Journal& journal) {
   for (const protocol::StoredFile& file : checkpoint->files) {
     files[file.name] = file.bytes;
   }
-  return {{"step", format_as(checkpoint->version)},
-          {"position", checkpoint->position},
-          {"digests", digests},
-          {"files", files},
-          {"row_at", journal.checkpoint_row_at}};
+  json::object entry{{"step", format_as(checkpoint->version)},
+                     {"position", checkpoint->position},
+                     {"digests", digests},
+                     {"files", files},
+                     {"row_at", journal.checkpoint_row_at}};
+  if (journal.carried) {
+    entry["carried"] = {{"bytes", journal.carried->bytes}, {"crc32", journal.carried->crc32}};
+  }
+  return entry;
 }
 
 json::array faults_entry(const std::vector<protocol::Fault>& faults) {
@@ -94,6 +98,10 @@ Journal to_journal(const Entries& entries) {
   if (const json::value checkpoint = json::parse(entries.at("checkpoint")); !checkpoint.is_null()) {
     journal.history.checkpoint = to_checkpoint(checkpoint);
     journal.checkpoint_row_at = checkpoint.at("row_at").to_number<std::uint64_t>();
+    if (const json::value* const seal = checkpoint.as_object().if_contains("carried")) {
+      journal.carried = {seal->at("bytes").to_number<std::uint64_t>(),
+                         seal->at("crc32").to_number<std::uint32_t>()};
+    }
   }
   for (const json::value faults = json::parse(entries.at("fired_faults"));
        const auto& fault : faults.as_array()) {

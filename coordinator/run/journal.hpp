@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "coordinator/core/history.hpp"
+#include "coordinator/run/carried.hpp"
 
 namespace baton::coordinator {
 
@@ -20,12 +21,14 @@ struct Journal {
   std::uint64_t checkpoint_row_at = 0;
   /// Within the run folder. Empty until the job is done.
   std::vector<std::string> model_files;
+  /// Of the file that has the checkpoint's `carried`, if it has any.
+  std::optional<Seal> carried;
 
   int checkpoint_step() const { return history.checkpoint ? format_as(history.checkpoint->version) : 0; }
   bool is_done() const { return !model_files.empty(); }
 };
 
-/// Throws BadFolder if it is damaged.
+/// Leaves the checkpoint's `carried` empty. Throws BadFolder if it is damaged.
 Journal read_journal(const std::filesystem::path& run_dir);
 
 /// One transaction, which is on the disk when this returns.

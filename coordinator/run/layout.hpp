@@ -12,9 +12,12 @@ inline constexpr const char* kFormatFile = "run.json";
 inline constexpr const char* kResolvedFile = "resolved.yaml";
 inline constexpr const char* kEventsFile = "events.jsonl";
 inline constexpr const char* kMetricsFile = "metrics.jsonl";
+inline constexpr const char* kEvalFile = "eval.jsonl";
 inline constexpr const char* kJournalFile = "journal.sqlite";
 inline constexpr const char* kStatusFile = "status.json";
 inline constexpr const char* kLockFile = "lock";
+/// In a checkpoint's folder, beside the trainer's files.
+inline constexpr const char* kCarriedFile = "baton-carried-groups";
 /// A service's resolved job, which also marks the folder as a service's.
 inline constexpr const char* kServedJobFile = "serve-resolved.yaml";
 inline constexpr const char* kServedEventsFile = "serve-events.jsonl";

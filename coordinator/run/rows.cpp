@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
@@ -22,6 +23,21 @@ std::string row(std::string_view event, fmt::format_string<Args...> fields, Args
 std::string fault_row(std::string_view event, const protocol::Fault& fault) {
   return row(event, R"("at": "{}", "action": "{}", "role": "{}", "worker": {}, "version": {})",
              name_of(fault.at), name_of(fault.action), name_of(fault.victim()), fault.worker, fault.version);
+}
+
+/// Each after a comma.
+std::string metric_fields(const protocol::Metrics& metrics) {
+  std::string text;
+  for (const auto& [name, value] : metrics) {
+    text += fmt::format(", {}: {}", json_string(name),
+                        value && std::isfinite(*value) ? fmt::to_string(*value) : "null");
+  }
+  return text;
+}
+
+std::string eval_fields(const core::EvalRecord& record) {
+  return fmt::format(R"("version": {}, "set": {}{})", record.version, json_string(record.set),
+                     metric_fields(record.metrics));
 }
 
 }  // namespace
@@ -58,6 +74,13 @@ std::string event_row(const core::SamplesRecord& record) {
              record.step, fmt::join(record.rows, ", "), record.oldest_version, record.newest_version);
 }
 
+std::string event_row(const core::FilteredRecord& record) {
+  return row("filtered", R"("step": {}, "position": {}, "row": {})", record.step, record.position,
+             record.row);
+}
+
+std::string event_row(const core::EvalRecord& record) { return row("eval", "{}", eval_fields(record)); }
+
 std::string event_row(const core::LeaseRecord& record) {
   std::vector<std::string> held;
   for (const core::Holding holding : record.held) {
@@ -78,12 +101,17 @@ std::string event_row(const protocol::Fault& fault) { return fault_row("fault", 
 std::string event_row(const core::UnfiredFault& unfired) { return fault_row("unfired_fault", unfired.fault); }
 
 std::string event_row(const core::StepRecord& record) {
-  return row("step", R"("step": {}, "prompts": [{}], "versions": [{}, {}])", record.step,
-             fmt::join(record.rows, ", "), record.oldest_version, record.newest_version);
+  return row("step", R"("step": {}, "prompts": [{}], "versions": [{}, {}], "positions": [{}])", record.step,
+             fmt::join(record.rows, ", "), record.oldest_version, record.newest_version,
+             fmt::join(record.positions, ", "));
 }
 
 std::string event_row(const core::Checkpoint& checkpoint) {
-  return row("checkpoint", R"("step": {}, "position": {})", checkpoint.version, checkpoint.position);
+  std::vector<std::uint64_t> positions;
+  std::ranges::transform(checkpoint.carried, std::back_inserter(positions),
+                         &protocol::CarriedGroup::position);
+  return row("checkpoint", R"("step": {}, "position": {}, "carried": {}, "carried_positions": [{}])",
+             checkpoint.version, checkpoint.position, positions.size(), fmt::join(positions, ", "));
 }
 
 std::string event_row(const core::Alarm& alarm) {
@@ -100,13 +128,10 @@ std::string event_row(const core::End& end) {
 }
 
 std::string metrics_row(const core::StepRecord& record) {
-  std::string text = fmt::format(R"({{"step": {})", record.step);
-  for (const auto& [name, value] : record.metrics) {
-    text += fmt::format(", {}: {}", json_string(name),
-                        value && std::isfinite(*value) ? fmt::to_string(*value) : "null");
-  }
-  return text + '}';
+  return fmt::format(R"({{"step": {}{}}})", record.step, metric_fields(record.metrics));
 }
+
+std::string eval_row(const core::EvalRecord& record) { return '{' + eval_fields(record) + '}'; }
 
 double seconds_since_1970() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "coordinator/core/setup.hpp"
 #include "coordinator/run/checkpoints.hpp"
 #include "coordinator/run/layout.hpp"
 #include "coordinator/run/models.hpp"
@@ -50,7 +51,8 @@ void RunFolder::inspect() {
         "save it from. Add run_dir=ANOTHER_FOLDER",
         folder.string());
   }
-  require_whole_checkpoint(loaded_.job, earlier_->journal);
+  load_checkpoint(loaded_.job, earlier_->journal);
+  journal_.history.checkpoint = earlier_->journal.history.checkpoint;
 }
 
 void RunFolder::accept(const std::vector<protocol::Input>& inputs) {
@@ -68,6 +70,7 @@ void RunFolder::require_same_job(const std::vector<protocol::Input>* inputs) {
   // Another job, which has not had the faults of this one, may take a folder without steps.
   journal_.history = differences.refusals.empty() ? earlier_->journal.history : core::History();
   journal_.checkpoint_row_at = earlier_->journal.checkpoint_row_at;
+  journal_.carried = earlier_->journal.carried;
   if (has_steps()) {
     changes_ = std::move(differences.honoured);
   }
@@ -118,6 +121,9 @@ void RunFolder::open() {
   replace_file(folder / kResolvedFile, loaded_.yaml, Durability::synced);
   events_.emplace(folder / kEventsFile);
   metrics_.emplace(folder / kMetricsFile);
+  if (!loaded_.job.eval.sets.empty() || fs::exists(folder / kEvalFile)) {
+    evals_.emplace(folder / kEvalFile);
+  }
   if (journal_.history.checkpoint && events_->size() == journal_.checkpoint_row_at) {
     log(*journal_.history.checkpoint);
   }
@@ -129,6 +135,11 @@ void RunFolder::open() {
 void RunFolder::log_step(const core::StepRecord& record) {
   log(record);
   metrics_->append(metrics_row(record));
+}
+
+void RunFolder::log_eval(const core::EvalRecord& record) {
+  log(record);
+  evals_.value().append(eval_row(record));
 }
 
 void RunFolder::note_fired(const protocol::Fault& fault) {
@@ -151,12 +162,16 @@ void RunFolder::commit(const core::Checkpoint& checkpoint) {
     throw std::runtime_error(
         fmt::format("the checkpoint of step {} was not saved: {}", checkpoint.version, *damage));
   }
-  sync_checkpoint_folders(loaded_.job, checkpoint);
-  // The steps up to this one will not come again, so their rows must last as long as it does.
-  events_->sync();
-  metrics_->sync();
   Journal next = journal_;
   next.history.checkpoint = checkpoint;
+  next.carried.reset();
+  if (!checkpoint.carried.empty()) {
+    next.carried = write_carried(core::checkpoint_folder(loaded_.job, checkpoint.version) / kCarriedFile,
+                                 checkpoint.carried);
+  }
+  sync_checkpoint_folders(loaded_.job, checkpoint);
+  // The steps up to this one will not come again, so their rows must last as long as it does.
+  sync_logs();
   next.checkpoint_row_at = events_->size();
   commit_in_doubt_ = true;
   save(std::move(next));
@@ -177,9 +192,16 @@ void RunFolder::end(const core::End& end) {
   Journal next = journal_;
   next.model_files = sync_models(loaded_.job);
   log(end);
+  sync_logs();
+  save(std::move(next));
+}
+
+void RunFolder::sync_logs() const {
   events_->sync();
   metrics_->sync();
-  save(std::move(next));
+  if (evals_) {
+    evals_->sync();
+  }
 }
 
 void RunFolder::save(Journal journal) {

@@ -38,6 +38,7 @@ class RunFolder {
 
   void log(const auto& record) { events_->append(event_row(record)); }
   void log_step(const core::StepRecord& record);
+  void log_eval(const core::EvalRecord& record);
   void note_fired(const protocol::Fault& fault);
   void begin_checkpoint(protocol::Version version);
   void commit(const core::Checkpoint& checkpoint);
@@ -49,6 +50,7 @@ class RunFolder {
   void require_same_job(const std::vector<protocol::Input>* inputs);
   void clear_models(std::vector<std::string>& notes) const;
   void open();
+  void sync_logs() const;
   void save(Journal journal);
   bool has_steps() const { return earlier_ && earlier_->has_steps; }
 
@@ -63,6 +65,8 @@ class RunFolder {
   bool commit_in_doubt_ = false;
   std::optional<Log> events_;
   std::optional<Log> metrics_;
+  /// Only a job that evaluates has it.
+  std::optional<Log> evals_;
   std::optional<StatusFile> status_;
 };
 

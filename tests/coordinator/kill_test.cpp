@@ -73,15 +73,19 @@ class Kills : public ScriptedRuns {
   }
 
   /// Kills a run of 3 steps before each of its writes in turn, in the folder that `prepare` makes.
-  void expect_to_resume_after_every_kill(const std::function<void()>& prepare,
+  void expect_to_resume_after_every_kill(Overrides overrides, const std::function<void()>& prepare,
                                          const std::function<void()>& check) {
-    const Overrides overrides{"schedule.steps=3", "faults=[{at: copy, version: 1, action: fail}]"};
+    overrides.insert(overrides.end(), {"schedule.steps=3", "faults=[{at: copy, version: 1, action: fail}]"});
     const job::LoadedJob loaded = load(overrides);
     int writes = 0;
     for (prepare(); kill_after(writes, loaded) && !HasFailure(); ++writes, prepare()) {
       SCOPED_TRACE(writes);
       if (fs::exists(folder_ / "lock")) {
         EXPECT_THAT(status_report(folder_, false), Not(HasSubstr("running")));
+      }
+      if (const auto checkpoint = RunFolder(loaded).history().checkpoint;
+          checkpoint && checkpoint->version == protocol::Version{2}) {
+        EXPECT_EQ(checkpoint->carried.size(), loaded.job.schedule.max_staleness > 0 ? 2 : 0);
       }
       const Outcome outcome = run(overrides);
       EXPECT_EQ(outcome.status, 0) << outcome.text;
@@ -99,14 +103,14 @@ class Kills : public ScriptedRuns {
 };
 
 TEST_F(Kills, ANewJobResumesAfterAKillAtAnyWrite) {
-  expect_to_resume_after_every_kill([] {}, [] {});
+  expect_to_resume_after_every_kill({"schedule.max_staleness=1"}, [] {}, [] {});
 }
 
 TEST_F(Kills, SoDoesAFinishedJobThatIsGivenMoreStepsAndItsModelIsKept) {
   run({"schedule.steps=2"});
   fs::rename(folder_, root_ / "shorter");
   expect_to_resume_after_every_kill(
-      [&] { fs::copy(root_ / "shorter", folder_, fs::copy_options::recursive); },
+      {}, [&] { fs::copy(root_ / "shorter", folder_, fs::copy_options::recursive); },
       [&] { EXPECT_EQ(read("model-step-2/weights"), "2"); });
 }
 

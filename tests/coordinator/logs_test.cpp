@@ -1,3 +1,4 @@
+#include <cmath>
 #include <random>
 
 #include "tests/coordinator/scripted_runs.hpp"
@@ -62,6 +63,37 @@ TEST_F(Logs, RecoveriesAndUnfiredFaultsAreLoggedAndWarnedOf) {
   EXPECT_THAT(outcome.text, HasSubstr("restarting engine 1: it \"died\""));
   EXPECT_THAT(outcome.text,
               HasSubstr("never fired: {at: train, role: trainer, worker: 1, version: 3, action: hang}"));
+}
+
+TEST_F(Logs, AnEvaluationIsAnEventARowAndALineAndAResumeDropsATornRow) {
+  const Overrides evaluated{"eval.sets=[{name: held-out, path: " + (root_ / "prompts.jsonl").string() + "}]"};
+  const Script evaluate = [](auto&, Recorder& recorder) {
+    recorder(core::EvalRecord{Version{2},
+                              "held-out",
+                              {{"pass@16", 1}, {"pass@2", 0.5}, {"reward/error", 3}, {"reward/mean", NAN}}});
+  };
+  const std::string fields =
+      R"("version": 2, "set": "held-out", "pass@16": 1, "pass@2": 0.5, "reward/error": 3, "reward/mean": null)";
+  run({}, 0);
+  EXPECT_FALSE(fs::exists(folder_ / "eval.jsonl"));
+  EXPECT_THAT(
+      run_script(evaluated, evaluate).text,
+      HasSubstr("eval held-out, version 2  reward nan  pass@2 0.500  pass@16 1.000  (3 not scored)\n"));
+  EXPECT_THAT(events("eval"), ElementsAre(fields));
+  const std::string row = '{' + fields + "}\n";
+  write(folder_ / "eval.jsonl", read("eval.jsonl") + R"({"version": 4, "s)");
+  run_script(evaluated, evaluate);
+  EXPECT_EQ(read("eval.jsonl"), row + row);
+}
+
+TEST_F(Logs, EachPositionIsLoggedAsTrainedFilteredOrCarried) {
+  run_script({}, [](auto&, Recorder& recorder) { recorder(core::FilteredRecord{1, 39, 5}); });
+  run({"schedule.max_staleness=1"}, 2);
+  EXPECT_THAT(events("filtered"), ElementsAre(R"("step": 1, "position": 39, "row": 5)"));
+  EXPECT_EQ(events("step").at(0),
+            R"("step": 1, "prompts": [7, 8], "versions": [0, 0], "positions": [40, 38])");
+  EXPECT_THAT(events("checkpoint"),
+              ElementsAre(R"("step": 2, "position": 32, "carried": 2, "carried_positions": [23, 31])"));
 }
 
 TEST_F(Logs, AStopSaysWhatIsSavedAndBadInputExitsWithTwo) {

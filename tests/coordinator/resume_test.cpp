@@ -20,8 +20,9 @@ TEST_F(Resume, TheSameCommandGoesOnFromTheCheckpoint) {
   EXPECT_THAT(events("start"),
               ElementsAre(R"("version": 0, "resumed": false)", R"("version": 2, "resumed": true)"));
   EXPECT_THAT(events("checkpoint"),
-              ElementsAre(R"("step": 2, "position": 32)", R"("step": 4, "position": 64)",
-                          R"("step": 5, "position": 80)"));
+              ElementsAre(R"("step": 2, "position": 32, "carried": 0, "carried_positions": [])",
+                          R"("step": 4, "position": 64, "carried": 0, "carried_positions": [])",
+                          R"("step": 5, "position": 80, "carried": 0, "carried_positions": [])"));
   EXPECT_THAT(checkpoints(), ElementsAre("baton-step-5"));
   EXPECT_EQ(read("run.json"), "{\"format\": 2}\n");
 }

@@ -103,7 +103,7 @@ void ScriptedRuns::expect_refused(const Overrides& overrides,
 }
 
 core::StepRecord ScriptedRuns::step_record(int step) {
-  core::StepRecord record{step, {7, 8}, step - 1, step - 1};
+  core::StepRecord record{step, {7, 8}, step - 1, step - 1, {}, {40, 38}};
   for (const char* name :
        {"reward/mean", "time/step_s", "time/rollout_s", "time/reward_s", "time/train_s", "time/update_s"}) {
     record.metrics[name] = 10;
@@ -112,12 +112,25 @@ core::StepRecord ScriptedRuns::step_record(int step) {
 }
 
 core::Checkpoint ScriptedRuns::save(const job::Job& job, int step) {
-  const core::Checkpoint checkpoint{Version{step},
-                                    std::uint64_t{16} * step,
-                                    {{0, ~std::uint64_t{0}}, {1, step}},
-                                    {{"rank-0/weights", 100}, {"rank-0/optimizer", 200}}};
+  core::Checkpoint checkpoint{Version{step},
+                              std::uint64_t{16} * step,
+                              {{0, ~std::uint64_t{0}}, {1, step}},
+                              {{"rank-0/weights", 100}, {"rank-0/optimizer", 200}}};
   for (const protocol::StoredFile& file : checkpoint.files) {
     write(core::checkpoint_folder(job, checkpoint.version) / file.name, std::string(file.bytes, 'w'));
+  }
+  if (job.schedule.max_staleness > 0 && step < job.schedule.steps) {
+    const protocol::Sample begun{1,
+                                 7,
+                                 ~std::uint64_t{0},
+                                 {1, 2},
+                                 {3, 4, 5},
+                                 {-0.1F, 0, -1e-42F},
+                                 {step - 1, protocol::kNotSampled, step - 1},
+                                 protocol::Finish::aborted};
+    checkpoint.carried = {
+        {checkpoint.position - 9, Version{step - 1}, 1, {begun, {}}, {"a \"note\"\n\u00e9", ""}},
+        {checkpoint.position - 1, std::nullopt, 0, {{}}, {}}};
   }
   return checkpoint;
 }

@@ -47,7 +47,8 @@ class ScriptedRuns : public testing::Test {
   void expect_refused(const Overrides& overrides, const testing::Matcher<std::string>& message) const;
 
   static core::StepRecord step_record(int step);
-  /// Writes the files that a trainer would.
+  /// Writes the files that a trainer would. A job with `max_staleness` carries two groups until its last
+  /// step.
   static core::Checkpoint save(const job::Job& job, int step);
 
   /// Runs `work` in a process of its own, which exits with the result.
