@@ -47,11 +47,7 @@ void Progress::show(const core::EvalRecord& record) {
   for (const auto& [tries, rate] : pass_rates) {
     line += fmt::format("  pass@{} {:.3f}", tries, rate);
   }
-  double unscored = 0;
-  for (const char* name : {"reward/none", "reward/not_finite", "reward/error", "reward/timeout"}) {
-    unscored += metric(name).value_or(0);
-  }
-  if (unscored > 0) {
+  if (const double unscored = metric("reward/unscored").value_or(0); unscored > 0) {
     line += fmt::format("  ({:.0f} not scored)", unscored);
   }
   interrupt();

@@ -37,7 +37,7 @@ Recorder::Recorder(RunFolder& folder, const core::Setup& setup)
 }
 
 void Recorder::operator()(const core::RecoveryRecord& record) {
-  folder_.log(record);
+  folder_.log_recovery(record);
   warn(describe(record));
 }
 

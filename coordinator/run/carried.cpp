@@ -104,4 +104,15 @@ std::vector<protocol::CarriedGroup> read_carried(const std::filesystem::path& fi
   return groups;
 }
 
+void drop_tokens(protocol::CarriedGroup& group) {
+  group.begun.reset();
+  for (protocol::Sample& sample : group.samples) {
+    sample = {sample.id, sample.row, sample.seed, std::move(sample.prompt),
+              {},        {},         {},          protocol::Finish::unfinished};
+  }
+  for (std::string& note : group.notes) {
+    note.clear();
+  }
+}
+
 }  // namespace baton::coordinator

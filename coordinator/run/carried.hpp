@@ -15,6 +15,8 @@ namespace baton::coordinator {
 struct Seal {
   std::uint64_t bytes;
   std::uint32_t crc32;
+  /// The job has been resumed with other settings than its tokens were sampled with.
+  bool is_outdated = false;
 };
 
 /// Returns once the content is on the disk.
@@ -22,5 +24,8 @@ Seal write_carried(const std::filesystem::path& file, std::span<const protocol::
 
 /// Throws BadFolder unless the file is the one that was sealed.
 std::vector<protocol::CarriedGroup> read_carried(const std::filesystem::path& file, const Seal& seal);
+
+/// Leaves the group as if no engine had had it.
+void drop_tokens(protocol::CarriedGroup& group);
 
 }  // namespace baton::coordinator

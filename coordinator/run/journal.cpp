@@ -40,7 +40,9 @@ json::value checkpoint_entry(const Journal& journal) {
                      {"files", files},
                      {"row_at", journal.checkpoint_row_at}};
   if (journal.carried) {
-    entry["carried"] = {{"bytes", journal.carried->bytes}, {"crc32", journal.carried->crc32}};
+    entry["carried"] = {{"bytes", journal.carried->bytes},
+                        {"crc32", journal.carried->crc32},
+                        {"outdated", journal.carried->is_outdated}};
   }
   return entry;
 }
@@ -100,7 +102,7 @@ Journal to_journal(const Entries& entries) {
     journal.checkpoint_row_at = checkpoint.at("row_at").to_number<std::uint64_t>();
     if (const json::value* const seal = checkpoint.as_object().if_contains("carried")) {
       journal.carried = {seal->at("bytes").to_number<std::uint64_t>(),
-                         seal->at("crc32").to_number<std::uint32_t>()};
+                         seal->at("crc32").to_number<std::uint32_t>(), seal->at("outdated").as_bool()};
     }
   }
   for (const json::value faults = json::parse(entries.at("fired_faults"));

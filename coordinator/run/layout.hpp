@@ -16,6 +16,9 @@ inline constexpr const char* kEvalFile = "eval.jsonl";
 inline constexpr const char* kJournalFile = "journal.sqlite";
 inline constexpr const char* kStatusFile = "status.json";
 inline constexpr const char* kLockFile = "lock";
+inline constexpr const char* kSamplesFolder = "samples";
+/// Within that folder.
+inline constexpr const char* kRolledBackFolder = "rolled-back";
 /// In a checkpoint's folder, beside the trainer's files.
 inline constexpr const char* kCarriedFile = "baton-carried-groups";
 /// A service's resolved job, which also marks the folder as a service's.

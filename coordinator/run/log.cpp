@@ -41,6 +41,11 @@ void Log::append(const std::string& line) {
   size_ += line.size() + 1;
 }
 
+void Log::cut_to(std::uint64_t bytes) {
+  file_.truncate(bytes);
+  size_ = bytes;
+}
+
 void read_backwards(const std::filesystem::path& path, const std::function<bool(std::string_view)>& visit) {
   if (!std::filesystem::exists(path)) {
     return;

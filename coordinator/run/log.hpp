@@ -6,7 +6,7 @@
 
 namespace baton::coordinator {
 
-/// A file of whole lines, which is only appended to.
+/// A file of whole lines.
 class Log {
  public:
   /// Creates the file, or drops a last line that a killed run left torn.
@@ -14,6 +14,8 @@ class Log {
 
   /// Writes all of the line, or throws and leaves none of it.
   void append(const std::string& line);
+  /// `bytes` is at the end of a line.
+  void cut_to(std::uint64_t bytes);
   void sync() const { file_.sync(); }
   std::uint64_t size() const { return size_; }
 

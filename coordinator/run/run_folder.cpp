@@ -8,6 +8,7 @@
 #include "coordinator/run/checkpoints.hpp"
 #include "coordinator/run/layout.hpp"
 #include "coordinator/run/models.hpp"
+#include "coordinator/run/samples.hpp"
 #include "coordinator/run/service_folder.hpp"
 
 namespace baton::coordinator {
@@ -37,6 +38,12 @@ void RunFolder::inspect() {
     refuse_as_in_use(folder);
   }
   status_found_ = read_text(folder / kStatusFile);
+  if (!loaded_.job.eval.sets.empty() && !may_be_eval_log(folder / kEvalFile)) {
+    throw BadFolder(
+        "{} is where the results of evaluations go, and holds something else. Move it, or add "
+        "run_dir=ANOTHER_FOLDER",
+        (folder / kEvalFile).string());
+  }
   earlier_ = find_earlier_run(loaded_.job);
   if (!earlier_) {
     return;
@@ -97,10 +104,25 @@ std::vector<std::string> RunFolder::begin() {
       refuse_as_in_use(folder);
     }
     remove_checkpoints_except(loaded_.job, journal_.history.checkpoint);
+    drop_outdated_tokens(notes);
     clear_models(notes);
     open();
   });
   return notes;
+}
+
+void RunFolder::drop_outdated_tokens(std::vector<std::string>& notes) {
+  if (!journal_.carried) {
+    return;
+  }
+  // A trainer knows one temperature and one longest response.
+  journal_.carried->is_outdated |= std::ranges::any_of(changes_, [](const job::Change& change) {
+    return change.key.starts_with("rollout.") && job::shapes_the_model(change.key);
+  });
+  if (journal_.carried->is_outdated) {
+    std::ranges::for_each(journal_.history.checkpoint->carried, drop_tokens);
+    notes.emplace_back("the groups that were in flight are sampled anew, as `rollout` has changed since");
+  }
 }
 
 void RunFolder::clear_models(std::vector<std::string>& notes) const {
@@ -121,9 +143,12 @@ void RunFolder::open() {
   replace_file(folder / kResolvedFile, loaded_.yaml, Durability::synced);
   events_.emplace(folder / kEventsFile);
   metrics_.emplace(folder / kMetricsFile);
-  if (!loaded_.job.eval.sets.empty() || fs::exists(folder / kEvalFile)) {
-    evals_.emplace(folder / kEvalFile);
+  if (const fs::path file = folder / kEvalFile;
+      !loaded_.job.eval.sets.empty() || (fs::exists(file) && may_be_eval_log(file))) {
+    evals_.emplace(file);
   }
+  // With no checkpoint, even version 0 may have been another job's.
+  retract_from(protocol::Version{journal_.history.checkpoint ? journal_.checkpoint_step() + 1 : 0});
   if (journal_.history.checkpoint && events_->size() == journal_.checkpoint_row_at) {
     log(*journal_.history.checkpoint);
   }
@@ -139,7 +164,21 @@ void RunFolder::log_step(const core::StepRecord& record) {
 
 void RunFolder::log_eval(const core::EvalRecord& record) {
   log(record);
-  evals_.value().append(eval_row(record));
+  evals_.value().append(record);
+}
+
+void RunFolder::log_recovery(const core::RecoveryRecord& record) {
+  log(record);
+  if (record.remedy == core::Remedy::roll_back) {
+    retract_from(protocol::next(record.version));
+  }
+}
+
+void RunFolder::retract_from(protocol::Version first) {
+  set_samples_aside(loaded_.job.run_dir, first);
+  if (evals_) {
+    evals_->drop_from(first);
+  }
 }
 
 void RunFolder::note_fired(const protocol::Fault& fault) {

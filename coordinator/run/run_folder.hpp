@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/run/eval_log.hpp"
 #include "coordinator/run/lock.hpp"
 #include "coordinator/run/log.hpp"
 #include "coordinator/run/rows.hpp"
@@ -39,6 +40,7 @@ class RunFolder {
   void log(const auto& record) { events_->append(event_row(record)); }
   void log_step(const core::StepRecord& record);
   void log_eval(const core::EvalRecord& record);
+  void log_recovery(const core::RecoveryRecord& record);
   void note_fired(const protocol::Fault& fault);
   void begin_checkpoint(protocol::Version version);
   void commit(const core::Checkpoint& checkpoint);
@@ -48,8 +50,10 @@ class RunFolder {
  private:
   void inspect();
   void require_same_job(const std::vector<protocol::Input>* inputs);
+  void drop_outdated_tokens(std::vector<std::string>& notes);
   void clear_models(std::vector<std::string>& notes) const;
   void open();
+  void retract_from(protocol::Version first);
   void sync_logs() const;
   void save(Journal journal);
   bool has_steps() const { return earlier_ && earlier_->has_steps; }
@@ -66,7 +70,7 @@ class RunFolder {
   std::optional<Log> events_;
   std::optional<Log> metrics_;
   /// Only a job that evaluates has it.
-  std::optional<Log> evals_;
+  std::optional<EvalLog> evals_;
   std::optional<StatusFile> status_;
 };
 

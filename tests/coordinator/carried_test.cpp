@@ -28,6 +28,23 @@ TEST_F(Carried, GroupsComeBackExactlyHoweverOftenTheJobStarts) {
   }
 }
 
+TEST_F(Carried, TokensOfOtherSamplingSettingsAreNeverUsed) {
+  stale_.emplace_back("rollout.temperature=0.5");
+  for (int start = 0; start < 2; ++start) {
+    const Outcome outcome = run_script(stale_, [](RunFolder& folder, Recorder&) {
+      const protocol::CarriedGroup& group = folder.history().checkpoint->carried.at(0);
+      EXPECT_EQ(group.position, 23);
+      EXPECT_FALSE(group.begun);
+      EXPECT_EQ(group.samples.at(0).prompt.size(), 2);
+      EXPECT_THAT(group.samples.at(0).response, IsEmpty());
+      EXPECT_EQ(group.samples.at(0).finish, protocol::Finish::unfinished);
+    });
+    EXPECT_THAT(outcome.text, HasSubstr("are sampled anew"));
+  }
+  run(stale_, 4);
+  EXPECT_THAT(run(stale_).text, Not(HasSubstr("are sampled anew")));
+}
+
 TEST_F(Carried, ALaterCheckpointWithNoneHasNoFile) {
   EXPECT_EQ(run(stale_).status, 0);
   EXPECT_FALSE(fs::exists(folder_ / "checkpoints/baton-step-5" / file_.filename()));

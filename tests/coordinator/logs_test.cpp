@@ -68,12 +68,13 @@ TEST_F(Logs, RecoveriesAndUnfiredFaultsAreLoggedAndWarnedOf) {
 TEST_F(Logs, AnEvaluationIsAnEventARowAndALineAndAResumeDropsATornRow) {
   const Overrides evaluated{"eval.sets=[{name: held-out, path: " + (root_ / "prompts.jsonl").string() + "}]"};
   const Script evaluate = [](auto&, Recorder& recorder) {
-    recorder(core::EvalRecord{Version{2},
-                              "held-out",
-                              {{"pass@16", 1}, {"pass@2", 0.5}, {"reward/error", 3}, {"reward/mean", NAN}}});
+    recorder(
+        core::EvalRecord{Version{2},
+                         "held-out",
+                         {{"pass@16", 1}, {"pass@2", 0.5}, {"reward/mean", NAN}, {"reward/unscored", 3}}});
   };
   const std::string fields =
-      R"("version": 2, "set": "held-out", "pass@16": 1, "pass@2": 0.5, "reward/error": 3, "reward/mean": null)";
+      R"("version": 2, "set": "held-out", "pass@16": 1, "pass@2": 0.5, "reward/mean": null, "reward/unscored": 3)";
   run({}, 0);
   EXPECT_FALSE(fs::exists(folder_ / "eval.jsonl"));
   EXPECT_THAT(
@@ -81,9 +82,10 @@ TEST_F(Logs, AnEvaluationIsAnEventARowAndALineAndAResumeDropsATornRow) {
       HasSubstr("eval held-out, version 2  reward nan  pass@2 0.500  pass@16 1.000  (3 not scored)\n"));
   EXPECT_THAT(events("eval"), ElementsAre(fields));
   const std::string row = '{' + fields + "}\n";
-  write(folder_ / "eval.jsonl", read("eval.jsonl") + R"({"version": 4, "s)");
+  EXPECT_EQ(read("eval.jsonl"), row);
+  write(folder_ / "eval.jsonl", row + R"({"version": 4, "s)");
   run_script(evaluated, evaluate);
-  EXPECT_EQ(read("eval.jsonl"), row + row);
+  EXPECT_EQ(read("eval.jsonl"), row);
 }
 
 TEST_F(Logs, EachPositionIsLoggedAsTrainedFilteredOrCarried) {
