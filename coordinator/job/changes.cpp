@@ -22,8 +22,14 @@ constexpr auto kFreeKeys = std::to_array<std::string_view>({"run_dir",
                                                             "rollout.temperature",
                                                             "rollout.top_p",
                                                             "rollout.timeout",
+                                                            "rollout.function",
+                                                            "rollout.filter",
+                                                            "rollout.max_filtered",
+                                                            "rollout.when_too_few",
+                                                            "rollout.save_samples",
                                                             "schedule.steps",
                                                             "schedule.checkpoint_every",
+                                                            "eval",
                                                             "cluster",
                                                             "trainer.working_directory",
                                                             "trainer.timeout",
@@ -41,6 +47,9 @@ constexpr auto kFreeKeys = std::to_array<std::string_view>({"run_dir",
 /// These decide the number of trainer ranks, each of which has its own part of a checkpoint.
 constexpr auto kRankKeys =
     std::to_array<std::string_view>({"cluster.devices", "cluster.placement", "cluster.trainer_devices"});
+
+/// A job that lacks a key of these, being older than it or not reading it, ran as with the key's default.
+constexpr auto kDefaultedSections = std::to_array<std::string_view>({"data", "reward", "rollout", "eval"});
 
 json::value to_json(const Node& node) {
   if (node.kind == Node::Kind::mapping) {
@@ -76,6 +85,40 @@ std::int64_t trainer_ranks(const Node& job) {
   return cluster.at("trainer_devices").is_null() ? devices / 2 : cluster.at("trainer_devices").as_int64();
 }
 
+void fill_defaults(const Key& section, Node& node) {
+  for (const Key& key : section.keys) {
+    if (find_member(node, key.name) == nullptr) {
+      const Node::Kind scalar = key.fallback == kUnset ? Node::Kind::null : Node::Kind::plain;
+      node.children.push_back({.kind = key.type == Type::list ? Node::Kind::list : scalar,
+                               .key = std::string(key.name),
+                               .text = std::string(key.fallback)});
+    }
+  }
+}
+
+Node read_with_defaults(const std::string& yaml) {
+  Problems problems;
+  Node job = read_yaml(yaml, {}, "", problems).value();
+  for (const std::string_view name : kDefaultedSections) {
+    if (find_member(job, name) == nullptr) {
+      job.children.push_back({.kind = Node::Kind::mapping, .key = std::string(name)});
+    }
+    fill_defaults(*schema().find(name), *find_member(job, name));
+  }
+  return job;
+}
+
+OnResume verdict_on(const Key& key, const std::string& name, const Node* before, const Node* now) {
+  // A checkpoint may carry samples, which cannot go on with turns if they began without, or the reverse.
+  if (name == "rollout.function" && before->is_scalar() != now->is_scalar()) {
+    return OnResume::refused;
+  }
+  if (may_change(name)) {
+    return OnResume::honoured;
+  }
+  return key.type == Type::data_set || key.type == Type::model ? OnResume::by_content : OnResume::refused;
+}
+
 void compare(const Key& section, const std::string& path, const Node& before, const Node& now,
              std::vector<Change>& changes) {
   for (const Key& key : section.keys) {
@@ -91,10 +134,8 @@ void compare(const Key& section, const std::string& path, const Node& before, co
     const bool differs = in_both ? to_json(*old_value) != to_json(*new_value)
                                  : key.fallback == kAbsent && old_value != new_value;
     if (differs) {
-      const bool is_path = key.type == Type::file || key.type == Type::model;
-      const OnResume unless_free = is_path ? OnResume::by_content : OnResume::refused;
-      changes.push_back({name, to_text(old_value), to_text(new_value),
-                         may_change(name) ? OnResume::honoured : unless_free});
+      changes.push_back(
+          {name, to_text(old_value), to_text(new_value), verdict_on(key, name, old_value, new_value)});
     }
   }
 }
@@ -102,7 +143,10 @@ void compare(const Key& section, const std::string& path, const Node& before, co
 }  // namespace
 
 bool shapes_the_model(std::string_view key) {
-  return key == "reward.function" || (key.starts_with("rollout.") && key != "rollout.timeout");
+  const bool is_of_samples =
+      key.starts_with("reward.") || key.starts_with("rollout.") || key.starts_with("eval.");
+  return is_of_samples && !key.ends_with(".timeout") && key != "reward.processes" &&
+         key != "rollout.save_samples";
 }
 
 bool may_change(std::string_view key) {
@@ -111,9 +155,8 @@ bool may_change(std::string_view key) {
 }
 
 std::optional<std::vector<Change>> changes_between(const std::string& before, const std::string& now) try {
-  Problems problems;
-  const Node old_job = read_yaml(before, {}, "", problems).value();
-  const Node new_job = read_yaml(now, {}, "", problems).value();
+  const Node old_job = read_with_defaults(before);
+  const Node new_job = read_with_defaults(now);
   std::vector<Change> changes;
   compare(schema(), "", old_job, new_job, changes);
   if (trainer_ranks(old_job) != trainer_ranks(new_job)) {

@@ -24,7 +24,7 @@ struct Change {
 /// Compares two jobs, each as in LoadedJob::yaml. Returns nothing if `before` is no such text.
 std::optional<std::vector<Change>> changes_between(const std::string& before, const std::string& now);
 
-/// Whether a key that may change would have given another model.
+/// Whether a key that may change would have given another model, or other results of it.
 bool shapes_the_model(std::string_view key);
 
 /// Whether a resume honours any value of the key.

@@ -87,6 +87,12 @@ void drop_unread_keys(const Job& job, Resolved& resolved) {
   if (!job.recovery) {
     resolved.shown.as_object().stable_erase("recovery");
   }
+  if (!job.rollout.filter) {
+    resolved.shown.at("rollout").as_object().stable_erase("when_too_few");
+  }
+  if (job.eval.sets.empty()) {
+    resolved.shown.as_object().stable_erase("eval");
+  }
   if (!job.trainer.command.empty()) {
     for (const Reader reader : {Reader::built_in, Reader::adamw}) {
       drop_trainer_keys(resolved.value, reader);

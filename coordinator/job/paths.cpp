@@ -1,5 +1,6 @@
 #include "coordinator/job/paths.hpp"
 
+#include <array>
 #include <cctype>
 #include <cstdlib>
 
@@ -13,6 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kLongestHubName = 96;
+constexpr auto kDataExtensions = std::to_array<std::string_view>(
+    {".jsonl", ".json", ".ndjson", ".gz", ".parquet", ".pq", ".arrow", ".csv", ".txt"});
 
 fs::path expand_home(const std::string& text) {
   if (text != "~" && !text.starts_with("~/")) {
@@ -110,6 +113,44 @@ std::string resolve_model(const std::string& text, const Source& source) {
   return path;
 }
 
+bool is_row_bound(std::string_view text) {
+  if (text.size() > 1 && text.starts_with('-')) {
+    text.remove_prefix(1);
+  }
+  return std::ranges::all_of(text, [](unsigned char c) { return std::isdigit(c) != 0; });
+}
+
+/// The "@[start:end]" at the end of the text, or nothing.
+std::string_view row_range_of(std::string_view text) {
+  const auto start = text.rfind("@[");
+  if (start == std::string_view::npos || !text.ends_with(']')) {
+    return {};
+  }
+  const std::string_view bounds = text.substr(start + 2, text.size() - start - 3);
+  const auto colon = bounds.find(':');
+  if (colon == std::string_view::npos || !is_row_bound(bounds.substr(0, colon)) ||
+      !is_row_bound(bounds.substr(colon + 1))) {
+    throw Refusal("{} is not a range of rows. Write it as @[0:1000]", quote(text.substr(start)));
+  }
+  return text.substr(start);
+}
+
+/// A mistyped path often has the form of a hub id, and should not be sent to the hub.
+bool is_hub_data_set(const std::string& text, const fs::path& path) {
+  return is_hub_id(text) && text.find('/') != std::string::npos && !fs::exists(path.parent_path()) &&
+         std::ranges::count(kDataExtensions, path.extension().native()) == 0;
+}
+
+std::string resolve_data_set(const std::string& text, const Source& source) {
+  const std::string rows(fs::exists(locate(text, source)) ? "" : row_range_of(text));
+  const std::string whole = text.substr(0, text.size() - rows.size());
+  const fs::path path = locate(whole, source);
+  if (is_hub_data_set(whole, path)) {
+    return text;
+  }
+  return existing(whole, source, fs::is_directory(path) ? Type::folder : Type::file).native() + rows;
+}
+
 bool is_python_name(std::string_view name) {
   return !name.empty() && std::isdigit(static_cast<unsigned char>(name.front())) == 0 &&
          std::ranges::all_of(name,
@@ -132,6 +173,8 @@ std::string resolve_path(Type type, const std::string& text, const Source& sourc
     switch (type) {
       case Type::model:
         return resolve_model(text, source);
+      case Type::data_set:
+        return resolve_data_set(text, source);
       case Type::function:
         return resolve_function(text, source);
       case Type::new_folder:

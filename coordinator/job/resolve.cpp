@@ -13,7 +13,7 @@ using Kind = Node::Kind;
 
 Key unneeded(Key key, Purpose purpose) {
   key.fallback = kUnset;
-  if (purpose == Purpose::plan && (key.type == Type::file || key.type == Type::function)) {
+  if (purpose == Purpose::plan && (key.type == Type::data_set || key.type == Type::function)) {
     key.type = Type::text;
   }
   return key;

@@ -5,7 +5,9 @@
 #include "coordinator/job/engine_rules.hpp"
 #include "coordinator/job/faults.hpp"
 #include "coordinator/job/node.hpp"
+#include "coordinator/job/rollout_rules.hpp"
 #include "coordinator/job/schema.hpp"
+#include "coordinator/job/unserved.hpp"
 
 namespace baton::job {
 namespace {
@@ -149,7 +151,13 @@ class Rules : Review {
 
 void check_combinations(const boost::json::value& job, Purpose purpose, const Origins& origins,
                         Problems& problems) {
-  Rules(Review(job, origins, problems), purpose).check();
+  const Review review(job, origins, problems);
+  if (purpose == Purpose::serve) {
+    refuse_scheduling_keys(review);
+  } else {
+    check_rollout_keys(review, purpose);
+  }
+  Rules(review, purpose).check();
 }
 
 }  // namespace baton::job

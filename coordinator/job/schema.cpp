@@ -75,9 +75,13 @@ Key model_keys() {
 
 Key data_keys() {
   return group("data", {
-      only_to_run({"path", file, kRequired, "The prompts, one JSON object a line."}),
-      {"prompt_key", text, "prompt", "The field that holds a row's prompt."},
-      or_null({"label_key", text, "label", "The field that the reward sees as `sample.label`; `null` for none."}),
+      only_to_run({"path", data_set, kRequired,
+                   "The [prompts](data.md): JSONL, Parquet or a Hugging Face data set. `@[start:end]` after it takes those rows."}),
+      {"subset", text, kUnset, "The configuration of a Hugging Face data set. Unset: its default."},
+      {"split", text, kUnset, "Its split. Unset: the only one, or else `train`."},
+      {"prompt_key", text, "prompt", "The column that holds a row's prompt. A dot reaches into a mapping."},
+      or_null({"label_key", text, "label", "The column that the reward sees as `sample.label`; `null` for none."}),
+      {"tools_key", text, kUnset, "The column that lists a row's tools for the chat template."},
       {"chat", boolean, "false", "Wrap each text prompt as a user message in the model's chat template."},
       {"shuffle", boolean, "true", "Take rows in an order drawn from `seed`, not in the file's order."},
   });
@@ -85,10 +89,10 @@ Key data_keys() {
 
 Key reward_keys() {
   return group("reward", {
-      only_to_run({"function", function, kRequired, "The Python function that scores a sample."}),
+      only_to_run({"function", function, kUnset, "The Python function that scores a sample. A run needs this or `functions`."}),
       {.name = "functions", .type = list, .doc = "In place of `function`: several, whose weighted sum is the reward.",
        .keys = {
-          {"function", function, kRequired, "The Python function."},
+          only_to_run({"function", function, kRequired, "The Python function."}),
           {"weight", number, "1.0", "Its weight in the sum.", {-1e9, 1e9}},
       }},
       one_of("style", {"auto", "baton", "slime", "slime_group", "verl", "trl"}, "auto",
@@ -101,7 +105,7 @@ Key reward_keys() {
 
 Key rollout_keys() {
   return group("rollout", {
-      {"prompts", integer, "16", "Prompts in a step.", {1, 65'536}},
+      {"prompts", integer, "16", "Prompts in a step.", {1, kMaxPrompts}},
       {"samples_per_prompt", integer, "8", "Answers to each prompt. The built-in trainer needs at least 2.",
        {1, 4096}},
       {"max_prompt_tokens", integer, kUnset,
@@ -112,12 +116,13 @@ Key rollout_keys() {
       {"top_p", number, "1.0", "Sample from the likeliest tokens that hold this much probability.",
        {.max = 1, .excludes_min = true}},
       {"timeout", duration, "30m", "The deadline for an engine's next answer, and for a turn of `function`.", kDuration},
-      {"function", function, kUnset, "An async Python function that makes each sample in turns, with tools."},
+      only_to_run({"function", function, kUnset, "An async Python function that makes each sample in turns, with tools."}),
       {"oversample", integer, kUnset,
-       "Prompts in flight beyond a step's own. Unset: `prompts` times `schedule.max_staleness`.", {0, 1'048'576}},
-      {"filter", function, kUnset,
-       "`equal_rewards` drops groups whose rewards are all equal. A Python function decides for itself.", {},
-       {"equal_rewards"}},
+       "Prompts in flight beyond a step's own. Unset: `prompts` times `schedule.max_staleness`, which with "
+       "staleness is also the most.", {0, kMaxPrompts - 1}},
+      only_to_run({"filter", function, kUnset,
+                   "`equal_rewards` drops groups whose rewards are all equal. A Python function decides for itself.", {},
+                   {"equal_rewards"}}),
       {"max_filtered", integer, kUnset, "The most groups that the filter drops in a step. Unset: 8 times `prompts`.",
        {1, 16'777'216}},
       one_of("when_too_few", {"keep", "stop"}, "keep",
@@ -129,8 +134,12 @@ Key rollout_keys() {
 Key eval_keys() {
   return group("eval", {
       {.name = "sets", .type = list, .doc = "Held-out data.", .keys = {
-          {"name", text, kRequired, "Its name in the results: letters, digits, `-` and `_`."},
-          {"path", file, kRequired, "As `data.path`."},
+          {"name", text, kRequired, "Its name in the results: up to 64 letters, digits, `-` and `_`."},
+          only_to_run({"path", data_set, kRequired, "As `data.path`."}),
+          {"subset", text, kUnset, "As `data.subset`."},
+          {"split", text, kUnset, "Unset: the only one, or else `test`."},
+          {"prompt_key", text, kAbsent, "Absent: `data.prompt_key`."},
+          or_null({"label_key", text, kAbsent, "Absent: `data.label_key`. `null` for none."}),
       }},
       {"every", integer, "50", "Steps between evaluations. The first and the last version have one too.", {1, kMaxSteps}},
       {"samples_per_prompt", integer, "1", "Answers to each prompt, and the largest k of pass@k.", {1, 4096}},

@@ -26,6 +26,8 @@ enum class Type : std::uint8_t {
   /// A folder that need not exist yet.
   new_folder,
   model,
+  /// A file, a folder or a hub id, and perhaps a range of its rows.
+  data_set,
   function,
 };
 
@@ -41,6 +43,8 @@ struct Range {
 enum class Reader : std::uint8_t { any, built_in, adamw };
 
 inline constexpr int kMaxDevices = 1024;
+/// In a step, and in flight.
+inline constexpr int kMaxPrompts = 65'536;
 
 /// Defaults that are not a value.
 inline constexpr std::string_view kRequired = "required";
@@ -54,6 +58,7 @@ struct Key {
   std::string_view fallback;
   std::string_view doc;
   Range range;
+  /// For a function, the names of those that are built in.
   std::vector<std::string_view> choices;
   /// Whether null is a value for a key whose default is another.
   bool nullable = false;

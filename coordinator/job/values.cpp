@@ -159,8 +159,8 @@ json::value read_scalar(const Key& key, const Node& node) {
     case Type::free_mapping:
       refuse_type(key, node);
     default:
-      if (std::ranges::count(key.choices, node.text) > 0) {
-        return json::string(node.text);
+      if (!key.choices.empty() && node.text.find_first_of(".:") == std::string::npos) {
+        return read_choice(key, node);
       }
       return json::string(resolve_path(key.type, node.text, *node.place.source));
   }
@@ -238,8 +238,11 @@ std::string expectation(const Key& key) {
       return "a folder";
     case Type::model:
       return "a folder with `config.json`, or a hub id";
+    case Type::data_set:
+      return "a file, a folder or a hub id";
     case Type::function:
-      return "a file and a name, as in `rewards.py:score`";
+      return key.choices.empty() ? "a file and a name, as in `rewards.py:score`"
+                                 : fmt::format("{}, or a file and a name", fmt::join(key.choices, ", "));
   }
   std::abort();
 }

@@ -61,7 +61,13 @@ Differences compare_jobs(const EarlierRun& earlier, const job::LoadedJob& loaded
   }
   for (const protocol::Input& before : journal.inputs) {
     const auto now = inputs != nullptr ? digest_of(*inputs, before.key) : std::nullopt;
-    if (now && now != before.digest && !job::may_change(before.key)) {
+    if (!now || now == before.digest) {
+      continue;
+    }
+    if (job::may_change(before.key)) {
+      differences.honoured.push_back(
+          {before.key, "content with the digest " + before.digest, *now, job::OnResume::honoured});
+    } else {
       refuse(before.key,
              fmt::format("its content has changed: the digest is {}, but the run in {} has {}", *now, folder,
                          before.digest),

@@ -147,7 +147,6 @@ TEST_F(Keys, DurationsAndSizesNeedAUnit) {
 
 TEST_F(Keys, WhatIsNotBuiltIsRefusedWithAnAlternative) {
   expect_overrides_refused({
-      {"schedule.max_staleness=1", R"(schedule.max_staleness: "1" is not supported yet. Use 0)"},
       {"cluster.launcher=slurm", R"(cluster.launcher: "slurm" is not supported yet. Use local)"},
   });
 }
@@ -171,10 +170,10 @@ TEST_F(Keys, AllProblemsAreReportedAtOnce) {
               {"sed=1"}),
       "sed=1: sed: unknown key \"sed\". Did you mean seed?\n"
       "jobs/job.yaml:2: seed: cannot be \"x\". Give a whole number from 0 to 2^63 - 1\n"
-      "jobs/job.yaml:1: data.path: missing. Add the key, and give a file\n"
-      "jobs/job.yaml:1: reward.function: missing. Add the key, and give a file and a name, as in "
-      "`rewards.py:score`\n"
+      "jobs/job.yaml:1: data.path: missing. Add the key, and give a file, a folder or a hub id\n"
       "jobs/job.yaml:6: schedule.steps: missing. Add the key, and give a whole number from 1 to 10000000\n"
+      "jobs/job.yaml: reward.function: missing. Add the key, and give a file and a name, as in "
+      "`rewards.py:score`\n"
       "jobs/job.yaml:5: update.probe_tolerance: has no effect while update.probe (jobs/job.yaml:4) is false. "
       "Remove one of the two");
 }

@@ -62,6 +62,22 @@ TEST_F(Paths, AModelIsAFolderIfOneExistsAndOtherwiseAHubId) {
   }
 }
 
+TEST_F(Paths, DataIsAFileAFolderOrAHubIdWithPerhapsARangeOfRows) {
+  write("odd@[x]", "");
+  for (const std::string text : {"jobs", "jobs@[:-1]", "jobs/prompts.jsonl@[10:20]", "odd@[x]"}) {
+    EXPECT_EQ(load(kMinimal, {"data.path=" + text}).job.data.path, root_ / text);
+  }
+  for (const std::string id : {"openai/gsm8k", "owner/set-v0.1@[5:]"}) {
+    EXPECT_EQ(load(kMinimal, {"data.path=" + id}).job.data.path, id);
+  }
+  for (const std::string slip : {"gsm8k", "jobs/gsm8k", "gone/rows.parquet", "./a/b", "gone.jsonl@[0:1]"}) {
+    EXPECT_THAT(refusal(kMinimal, {"data.path=" + slip}), HasSubstr("does not exist")) << slip;
+  }
+  for (const std::string rows : {"@[5]", "@[]", "@[-:1]", "@[0:9:2]", "@[0:10%]"}) {
+    EXPECT_THAT(refusal(kMinimal, {"data.path=jobs" + rows}), HasSubstr("is not a range of rows")) << rows;
+  }
+}
+
 TEST_F(Paths, WhatIsMissingOrOfTheWrongKindIsNamed) {
   const auto in_root = [&](const char* key, const char* path, const char* fault) {
     return fmt::format(R"({}: "{}" {})", key, (root_ / path).native(), fault);
@@ -70,7 +86,7 @@ TEST_F(Paths, WhatIsMissingOrOfTheWrongKindIsNamed) {
       {"data.path=prompts.jsonl",
        in_root("data.path", "prompts.jsonl",
                "does not exist. A path in an override is relative to the current folder")},
-      {"data.path=jobs", in_root("data.path", "jobs", "is not a file")},
+      {"data.path=/dev/null", R"(data.path: "/dev/null" is not a file)"},
       {"model.path=jobs", in_root("model.path", "jobs", "is not a folder with a config.json")},
       {"reward.function=gone.py:score", in_root("reward.function", "gone.py", "does not exist")},
       {"run_dir=jobs/rewards.py", in_root("run_dir", "jobs/rewards.py", "is not a folder")},

@@ -19,8 +19,12 @@ seed: 7
 model: {path: owner/name, train_path: owner/wide, dtype: float32, quantization_config: {bits: 4}}
 data: {path: prompts.jsonl, prompt_key: question, label_key: null, chat: true, shuffle: false}
 reward: {function: rewards.py:score, timeout: 500ms}
-rollout: {prompts: 2, samples_per_prompt: 3, max_new_tokens: 4, temperature: 0.6, top_p: 0.9, timeout: 1.5m}
-schedule: {steps: 5, checkpoint_every: 2}
+rollout: {prompts: 2, samples_per_prompt: 3, max_new_tokens: 4, temperature: 0.6, top_p: 0.9, timeout: 1.5m,
+          oversample: 11, filter: equal_rewards, max_filtered: 12, when_too_few: stop, save_samples: false,
+          function: rewards.py:play}
+eval: {sets: [{name: a, path: prompts.jsonl}, {name: b, path: "owner/set@[:9]", label_key: null}], every: 3,
+       samples_per_prompt: 4, temperature: 0.2, pass_reward: 0.5}
+schedule: {steps: 5, checkpoint_every: 2, max_staleness: 6}
 cluster: {devices: 2, device: cpu, offload: always, memory: 512MiB, startup_timeout: 2h}
 trainer: {timeout: 3s, logprob_alarm: 0.5, learning_rate: 3e-4, beta1: 0.8, beta2: 0.95, epsilon: 1e-5,
           weight_decay: 0.01, max_grad_norm: 2, clip_range: 0.3, micro_batch_size: 6, accumulation: 9,
@@ -38,8 +42,10 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_THAT(job.data,
               testing::FieldsAre(root_ / "jobs/prompts.jsonl", "question", std::nullopt, true, false));
   EXPECT_EQ(job.reward.timeout, 500ms);
-  EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s, testing::Eq(std::nullopt)));
-  EXPECT_THAT(job.schedule, testing::FieldsAre(5, 2));
+  EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s, testing::Eq(std::nullopt), 11,
+                                              testing::Optional(testing::FieldsAre(12, true)), true, false));
+  EXPECT_THAT(job.schedule, testing::FieldsAre(5, 2, 6));
+  EXPECT_THAT(job.eval, testing::FieldsAre(testing::ElementsAre("a", "b"), 3, 4, 0.2, 0.5));
   EXPECT_THAT(job.cluster,
               testing::FieldsAre(2, 1, std::nullopt, DeviceKind::cpu, Offload::always, 512U << 20U, 2h));
   EXPECT_TRUE(job.trainer.command.empty());
@@ -116,6 +122,7 @@ TEST_F(Resolution, TheYamlLoadsAsTheSameJobFromAnotherFolder) {
   const std::vector<std::pair<std::string, Overrides>> jobs = {
       {kMinimal, {}},
       {kFull, {}},
+      {kFull, {"reward={functions: [{function: jobs/rewards.py:a, weight: -1}], options: {b: '1'}}"}},
       {kMinimal, {"update.on_failure=halt"}},
       {kMinimal, {"faults=[{at: score, version: 1, action: fail}, {at: train, version: 1, action: fail}]"}},
       {kMinimal,
