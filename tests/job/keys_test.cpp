@@ -47,7 +47,8 @@ TEST_F(Keys, AnUnknownKeyGetsTheBestAdviceThereIs) {
   expect_lines_refused({
       {"Seed: 1", R"(5: Seed: unknown key "Seed". Did you mean seed?)"},
       {"engine: {knid: torch}", R"(5: engine.knid: unknown key "knid". Did you mean kind?)"},
-      {"temprature: 1", R"(5: temprature: unknown key "temprature". Did you mean rollout.temperature?)"},
+      {"temprature: 1",
+       R"(5: temprature: unknown key "temprature". Did you mean rollout.temperature or eval.temperature?)"},
       {"engine: {colour: red}", R"(5: engine.colour: unknown key "colour". The keys here are kind, python,)"},
       {"engine: {seed: 1}", "5: engine.seed: misplaced key. It belongs at seed (at the top level)"},
       {"timeout: 1s", "5: timeout: misplaced key. It belongs at reward.timeout or rollout.timeout or"},

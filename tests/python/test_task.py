@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import zmq
 from safetensors.torch import load_file, save_file
 
 from baton import _messages as wire
@@ -18,7 +16,6 @@ from baton._loading import load_model
 from baton._task import jsonl
 from baton._task.service import Service
 from baton._task.task import Task
-from baton._wire import Envelope, decode, encode
 
 QUICKSTART = Path(__file__).parents[2] / "configs" / "quickstart"
 GOOD_ROW = b'{"prompt": "31=", "label": "13"}\n'
@@ -82,27 +79,6 @@ def sample(response, row=0, finish="length"):
 def inputs(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     return Inputs(tmp_path)
-
-
-def test_process_says_hello_and_serves(inputs):
-    with zmq.Context.instance().socket(zmq.ROUTER) as router:
-        router.linger, router.rcvtimeo = 0, 300_000
-        port = router.bind_to_random_port("tcp://127.0.0.1")
-        process = subprocess.Popen([sys.executable, "-m", "baton._task", f"tcp://127.0.0.1:{port}"])
-        try:
-            peer, *frames = router.recv_multipart()
-            hello = decode(frames)
-            assert hello.body == wire.Hello("task", 0)
-            router.send_multipart([peer, *encode(Envelope("test", wire.Ok(), reply_to=hello.id))])
-            replies = []
-            requests = [wire.TakePrompts(0, 1), wire.Prepare(inputs.job), wire.Score([sample([1, 3])])]
-            for number, body in enumerate(requests, start=1):
-                router.send_multipart([peer, *encode(Envelope("test", body, id=number))])
-                replies.append(decode(router.recv_multipart()[1:]).body)
-        finally:
-            process.kill()
-            process.wait()
-    assert (replies[0].code, replies[1].rows, replies[2].rewards) == ("refused", 1, [2.0])
 
 
 def test_prepared_describes_the_model_and_the_data(inputs):

@@ -54,6 +54,7 @@ class Task:
                 "trainer.activation_checkpointing", "this model does not support it; remove the key"
             )
         self.tokenizer = model.load_tokenizer()
+        self.vocabulary = model.vocabulary
         encoder = PromptEncoder(
             tokenizer=self.tokenizer,
             chat=job["data"]["chat"],
@@ -84,7 +85,7 @@ class Task:
             longest_prompt=longest_prompt,
             stop_tokens=model.stop_tokens(self.tokenizer),
             kv_bytes_per_token=described.kv_bytes_per_token,
-            probe=_probe(self._first_prompts(model.vocabulary), model),
+            probe=_probe(self._first_prompts(), model),
             gpu_memory=described.gpu_memory,
             inputs=inputs,
             plugins=str(Path(__file__).parents[1] / "plugins"),
@@ -133,11 +134,11 @@ class Task:
         inputs = [Input("data.path", self._data.digest if self._data else hashlib.sha256().hexdigest())]
         return inputs + [Input(f"{data.section}.path", data.digest) for data in self._eval_sets]
 
-    def _first_prompts(self, vocabulary: int) -> Iterable[Tokens]:
+    def _first_prompts(self) -> Iterable[Tokens]:
         if self._data:
             return self._encoder.encode(self._data, range(min(len(self._data), _PROBE_TOKENS)))
         tokens = self.tokenizer(_STOCK_TEXT)["input_ids"]
-        return [np.array([token for token in tokens if token < vocabulary] or [0], np.int32)]
+        return [np.array([token for token in tokens if token < self.vocabulary] or [0], np.int32)]
 
     def _runnable_model(self, path: str, key: str) -> ModelSource:
         model = ModelSource(path, self.job["model"]["dtype"], key)
