@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -85,6 +86,11 @@ class Rig:
 
     def rows(self, *rows):
         (self.folder / "prompts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def use_chat_template(self, template):
+        model = shutil.copytree(MODEL, self.folder / "model")
+        (model / "chat_template.jinja").write_text(template)
+        self.job["model"]["path"] = str(model)
 
     def try_to_prepare(self, source, **reward):
         """`source` has `note(value)`, which `notes` reads, and `HERE`, the folder."""

@@ -230,7 +230,8 @@ class Pool:
         for member in list(self._members):
             self._end(member)
             self._queue.extend(member.work.values())
-        for future in (self._started, *(work.done for work in self._queue)):
+        futures: list[asyncio.Future[Any]] = [self._started, *(work.done for work in self._queue)]
+        for future in futures:
             if not future.done():
                 future.set_exception(self._failure)
         self._queue.clear()
