@@ -18,32 +18,9 @@ void Core::on_reply(Waits& waits, Peer peer, Message reply) {
   if (&waits == &background_) {
     peer.role == PeerRole::trainer ? on_checkpoint_reply(peer.index, reply) : on_started(peer, reply);
   } else if (peer.role == PeerRole::worker) {
-    on_worker_reply(peer.index, std::move(reply));
-  } else if (peer.role == PeerRole::trainer) {
+    on_worker_reply(peer.index, reply);
+  } else {
     on_trainer_reply(peer.index, reply);
-  } else {
-    on_task_reply(std::move(reply));
-  }
-}
-
-void Core::on_task_reply(Message reply) {
-  const job::Job& job = setup_.job;
-  Complaint complaint;
-  if (const auto* error = std::get_if<Error>(&reply)) {
-    // The user's reward would raise in a new process too.
-    job.recovery ? stop(blame(kTask, error->message)) : fail(blame(kTask, error->message));
-  } else if (auto* scores = std::get_if<Scores>(&reply); scores != nullptr && stage_ == Stage::score) {
-    complaint = rollout_->accept_rewards(std::move(scores->rewards));
-  } else if (const auto* taken = std::get_if<Prompts>(&reply); taken == nullptr || rollout_) {
-    complaint = failure_in(reply);
-  } else if (std::cmp_not_equal(taken->prompts.size(), job.rollout.prompts)) {
-    complaint = fmt::format("{} prompts came, not {}", taken->prompts.size(), job.rollout.prompts);
-  } else {
-    rollout_.emplace(taken->prompts, position_, job.rollout.samples_per_prompt, job.seed,
-                     engines_.unretired());
-  }
-  if (complaint) {
-    lose(kTask, blame(kTask, *complaint));
   }
 }
 
@@ -61,7 +38,7 @@ void Core::on_trainer_reply(int rank, const Message& reply) {
   }
 }
 
-void Core::on_worker_reply(int device, Message reply) {
+void Core::on_worker_reply(int device, const Message& reply) {
   const Peer peer{PeerRole::worker, device};
   const bool stopping = placement().has_engine(device) && engine_on(device).health == Health::stopping;
   if (stage_ == Stage::roll_call && !stopping) {
@@ -71,13 +48,11 @@ void Core::on_worker_reply(int device, Message reply) {
   if (const auto* error = std::get_if<Error>(&reply)) {
     complaint = error->message;
     // A worker's own failures already name it and the phase.
-    if (error->code != ErrorCode::failed || stage_ == Stage::generate) {
+    if (error->code != ErrorCode::failed) {
       complaint = blame(peer, *complaint);
     } else if (phase_of(stage_) == Phase::wake) {
       *complaint += ". The device's leases: " + leases_[device].describe();
     }
-  } else if (stage_ == Stage::generate && !stopping) {
-    complaint = accept_samples(device, std::move(reply));
   } else if (stage_ == Stage::update && !stopping) {
     complaint = accept_update(device, reply);
   } else if (!std::holds_alternative<Ok>(reply)) {
@@ -98,31 +73,12 @@ void Core::on_worker_reply(int device, Message reply) {
   } else if (stage_ == Stage::pause || stage_ == Stage::update || stage_ == Stage::resume) {
     suspect(placement().engine_on(device), *complaint);
   } else {
-    // After a failed sleep or wake, only a restart makes it certain what memory the engine holds.
+    // Outside an update, only a restart makes it certain what the engine holds.
     lose({PeerRole::engine, device}, *complaint);
   }
 }
 
-Core::Complaint Core::accept_samples(int device, Message reply) {
-  const int engine = placement().engine_on(device);
-  auto* done = std::get_if<Samples>(&reply);
-  if (const Complaint complaint = done == nullptr
-                                      ? failure_in(reply)
-                                      : rollout_->accept_samples(engine, placement().engine_rank_on(device),
-                                                                 std::move(done->samples), served())) {
-    return blame({PeerRole::worker, device}, *complaint);
-  }
-  if (!awaits_engine(waits_, engine)) {
-    if (auto rows = rollout_->finish(engine); !rows.empty()) {
-      // accept_samples has let no other version through.
-      effects_.emplace_back(
-          SamplesRecord{engine, step(), std::move(rows), format_as(served()), format_as(served())});
-    }
-  }
-  return std::nullopt;
-}
-
-Core::Complaint Core::accept_update(int device, const Message& reply) {
+Complaint Core::accept_update(int device, const Message& reply) {
   const Peer peer{PeerRole::worker, device};
   const auto* updated = std::get_if<Updated>(&reply);
   if (updated == nullptr) {

@@ -66,15 +66,16 @@ bool Core::awaits_engine(const Waits& waits, int engine) const {
 }
 
 std::string Core::purpose() const {
+  if (stage_ == Stage::evaluate) {
+    return fmt::format("while version {} was evaluated", served());
+  }
   if (step() > setup_.job.schedule.steps) {
     return fmt::format("in phase {} after the last step", name_of(stage_));
   }
   if (stage_ == Stage::join) {
     return "at start-up";
   }
-  const Group* group = stage_ == Stage::score ? rollout_->unscored() : nullptr;
-  return fmt::format("in phase {} of version {}{}", name_of(stage_), installing(),
-                     group != nullptr ? fmt::format(" (row {})", group->samples.front().row) : "");
+  return fmt::format("in phase {} of version {}", name_of(stage_), installing());
 }
 
 int Core::device_of(Peer peer) const {

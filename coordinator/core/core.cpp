@@ -36,9 +36,11 @@ Effects Core::handle(Instant now, Event event) {
 }
 
 std::optional<Instant> Core::next_tick() const {
-  const Instant next = std::min({waits_.next_deadline().value_or(Instant::max()),
-                                 background_.next_deadline().value_or(Instant::max()),
-                                 thaws_.empty() ? Instant::max() : thaws_.begin()->first});
+  const auto shed = shedding();
+  const Instant next = std::min(
+      {shed ? shed->due : Instant::max(), streams_.waits().next_deadline().value_or(Instant::max()),
+       waits_.next_deadline().value_or(Instant::max()), background_.next_deadline().value_or(Instant::max()),
+       thaws_.empty() ? Instant::max() : thaws_.begin()->first});
   return next == Instant::max() ? std::nullopt : std::optional(next);
 }
 
@@ -54,6 +56,10 @@ void Core::on(Received received) {
         on_reply(*waits, peer, std::move(envelope.body));
         return;
       }
+    }
+    if (const auto id = envelope.reply_to ? envelope.reply_to : streams_.most_urgent(peer);
+        id && streams_.find(peer, *id) != nullptr) {
+      on_stream_reply(peer, *id, std::move(envelope.body));
     }
   } else if (!envelope.id) {
     on_notice(peer, envelope.body);
@@ -167,6 +173,7 @@ void Core::on(const Exited& exited) {
     return;
   }
   const Wait* wait = waits_.find(peer) != nullptr ? waits_.find(peer) : background_.find(peer);
+  wait = wait != nullptr ? wait : streams_.waits().find(peer);
   const bool says_when = wait != nullptr && wait->kind != Wait::Kind::errand;
   const std::string reason =
       fmt::format("{} {} {}{}", name_of_process(peer), exited.how, says_when ? wait->purpose : purpose(),
@@ -201,9 +208,8 @@ void Core::on(const Interrupted& interrupted) {
     return;
   }
   ending_.signal = interrupted.signal;
-  if (rollout_ && !trainers_.are_between_steps() && trainers_.save_checkpoints()) {
-    // The trainer's state is in flux, so the step goes on to its commit.
-    ending_.failure = reason;
+  if (is_mid_step()) {
+    ending_.failure = ending_.failure.value_or(reason);
   } else {
     stop(reason);
   }
@@ -217,6 +223,11 @@ void Core::on(Tick /*tick*/) {
     while (const auto late = waits->first_overdue(now_)) {
       on_overdue(*waits, *late);
     }
+  }
+  while (const auto late = streams_.waits().first_overdue(now_)) {
+    const std::string reason = streams_.waits().describe_overdue(now_);
+    streams_.end_all(*late);
+    lose(*late == kTask ? kTask : Peer{PeerRole::engine, late->index}, reason);
   }
 }
 
@@ -233,8 +244,7 @@ void Core::on_overdue(Waits& waits, Peer peer) {
   const std::string reason = waits.describe_overdue(now_);
   // A worker keeps the deadlines of its other commands itself, so there its silence is its own.
   const bool engine_is_silent =
-      peer.role == PeerRole::worker && waits.find(peer)->request &&
-      (&waits == &background_ || (stage_ == Stage::generate && engine_on(peer.index).is_up()));
+      peer.role == PeerRole::worker && waits.find(peer)->request && &waits == &background_;
   waits.end(peer);
   if (dismissed_.contains(peer)) {
     fail(reason);

@@ -5,7 +5,7 @@
 #include "coordinator/core/events.hpp"
 #include "coordinator/core/faults.hpp"
 #include "coordinator/core/leases.hpp"
-#include "coordinator/core/rollout.hpp"
+#include "coordinator/core/rollouts.hpp"
 #include "coordinator/core/setup.hpp"
 #include "coordinator/core/snapshot.hpp"
 #include "coordinator/core/trainers.hpp"
@@ -14,7 +14,7 @@
 
 namespace baton::core {
 
-/// The synchronous schedule. It has no socket, clock or thread: an event goes in, and effects come out.
+/// The schedule. It has no socket, clock or thread: an event goes in, and effects come out.
 class Core {
  public:
   /// `last_request` is the id of the last request that the shell itself sent.
@@ -31,8 +31,6 @@ class Core {
  private:
   using Peer = protocol::Peer;
   using Message = protocol::Message;
-  /// Why an answer is not what was needed; nothing once it is taken.
-  using Complaint = std::optional<std::string>;
 
   static constexpr Peer kTask{protocol::PeerRole::task};
 
@@ -65,12 +63,26 @@ class Core {
 
   // answers.cpp: what it accepts.
   void on_reply(Waits& waits, Peer peer, Message reply);
-  void on_task_reply(Message reply);
   void on_trainer_reply(int rank, const Message& reply);
-  void on_worker_reply(int device, Message reply);
-  Complaint accept_samples(int device, Message reply);
+  void on_worker_reply(int device, const Message& reply);
   Complaint accept_update(int device, const Message& reply);
   std::string blame(Peer peer, const std::string& complaint) const;
+
+  // traffic.cpp: the requests of rollouts, which run beside the stages.
+  void dispatch_rollouts();
+  std::vector<int> open_engines() const;
+  bool overlaps() const;
+  void send(Peer peer, ErrandId errand, Message request);
+  void send_cancellation();
+  void on_stream_reply(Peer peer, protocol::RequestId id, Message reply);
+  void pass_on_records();
+  void release_engine(int engine);
+  bool awaits_paused_samples() const;
+  bool needs_repair() const;
+  std::optional<Routes::Shedding> shedding() const;
+  bool rollout_is_over() const;
+  void end_rollout();
+  void call_back(int engine);
 
   // recovery.cpp: what follows a failure.
   void lose(Peer peer, const std::string& reason, bool killed = false);
@@ -100,6 +112,7 @@ class Core {
   void plan_checkpoint(bool out_of_turn);
   void begin_checkpoint();
   void on_checkpoint_reply(int rank, const Message& reply);
+  void stop_soon(std::string reason);
   void stop(std::string reason);
   void fail(std::string reason);
   void end();
@@ -107,6 +120,8 @@ class Core {
   // rehearsal.cpp: the job's faults.
   void strike_victims(protocol::Phase phase, protocol::Version version);
   void arm(Waits& waits, Peer peer, protocol::Phase phase, protocol::Version version);
+  std::optional<protocol::FaultAction> take_tampering(Peer peer, protocol::Phase phase,
+                                                      protocol::Version version);
   void strike(const protocol::Fault& fault, protocol::Blow blow);
 
   // calls.cpp: what the others share.
@@ -133,6 +148,14 @@ class Core {
   bool is_at_first_start() const {
     return trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
   }
+  bool is_rolling_out() const { return is_gathering(stage_) || stage_ == Stage::evaluate; }
+  /// The trainer's state is in flux, so it can be saved only after the step's commit.
+  bool is_mid_step() const {
+    return rollouts_ && rollouts_->batch() && !trainers_.are_between_steps() && trainers_.save_checkpoints();
+  }
+  bool needs_engines() const {
+    return step() <= setup_.job.schedule.steps || (rollouts_ && rollouts_->is_evaluating());
+  }
   int step() const { return format_as(version_); }
   protocol::Version served() const { return protocol::Version{step() - 1}; }
   protocol::Version installing() const { return repairing_ ? served() : version_; }
@@ -143,16 +166,17 @@ class Core {
   Stage stage_ = Stage::dismiss;
   /// The version being made: the engines serve the one before until this one commits.
   protocol::Version version_{0};
-  /// Of this step's first prompt in the data's stream.
-  std::uint64_t position_ = 0;
   /// These hold up the stage. Those in the background, for a replacement's start or a checkpoint, do not.
   Waits waits_;
   Waits background_;
+  Streams streams_;
   std::vector<Lease> leases_;
   Engines engines_;
   Trainers trainers_;
-  /// From a step's prompts to its commit.
-  std::optional<Rollout> rollout_;
+  /// Made anew from the checkpoint at each start.
+  std::optional<Rollouts> rollouts_;
+  /// The engines that the stage `shed` is for.
+  std::vector<int> stragglers_;
   Digests digests_;
   /// Whether the workers can read the trainer's weights without a republish.
   bool on_offer_ = false;

@@ -15,7 +15,8 @@ void Core::plan_checkpoint(bool out_of_turn) {
   const bool regular = done % schedule.checkpoint_every == 0;
   if (trainers_.save_checkpoints()) {
     if (out_of_turn || regular || done == schedule.steps) {
-      next_checkpoint_ = {served(), position_, digests_.committed()};
+      next_checkpoint_ = {.version = served(), .digests = digests_.committed()};
+      rollouts_->carry_into(*next_checkpoint_);
     }
   } else if (regular && !std::exchange(warned_of_no_checkpoints_, true)) {
     effects_.emplace_back(
@@ -70,6 +71,16 @@ void Core::on_checkpoint_reply(int rank, const Message& reply) {
   }
 }
 
+void Core::stop_soon(std::string reason) {
+  if (is_mid_step()) {
+    ending_.failure = ending_.failure.value_or(std::move(reason));
+    streams_.end_all(kTask);
+    rollouts_->halt();
+  } else {
+    stop(std::move(reason));
+  }
+}
+
 // Ends the job, after a checkpoint if the trainer holds a step that has none.
 void Core::stop(std::string reason) {
   if (winding_down_ || stage_ == Stage::halt) {
@@ -89,6 +100,7 @@ void Core::stop(std::string reason) {
   agenda_ = {Stage::await_trainers, Stage::stop};
   waits_.end_all_but(PeerRole::trainer);
   background_.end_all_but(PeerRole::trainer);
+  streams_ = {};
 }
 
 void Core::fail(std::string reason) {
@@ -103,6 +115,7 @@ void Core::fail(std::string reason) {
   agenda_.clear();
   waits_ = {};
   background_ = {};
+  streams_ = {};
   next_checkpoint_.reset();
   // Who sends a signal wants neither to wait nor to read a trainer's traceback.
   for (int rank = 0; rank < placement().trainers && !ending_.signal; ++rank) {

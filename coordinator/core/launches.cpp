@@ -8,7 +8,7 @@ using namespace protocol;
 
 void Core::open() {
   version_ = checkpoint_.version;
-  position_ = checkpoint_.position;
+  rollouts_.emplace(setup_, checkpoint_);
   repairing_ = false;
   digests_.expect(checkpoint_.digests);
   for (int index = 0; index < placement().engines(); ++index) {

@@ -71,7 +71,10 @@ std::uint64_t choose_bucket_bytes(const job::Job& job, const Placement& placemen
 }
 
 std::uint64_t sequences_at_once(const job::Job& job, const Placement& placement) {
-  const std::uint64_t groups = ceil_div(job.rollout.prompts, placement.engines());
+  if (!job.eval.sets.empty()) {
+    return job.engine.max_batch;
+  }
+  const std::uint64_t groups = ceil_div(job.groups_in_flight(), placement.engines());
   return std::min<std::uint64_t>(job.engine.max_batch, groups * job.rollout.samples_per_prompt);
 }
 

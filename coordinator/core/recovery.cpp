@@ -41,6 +41,7 @@ void Core::suspect(int engine, const std::string& reason) {
     // The rank that fails first has the cause, and the others only miss it.
     failed.last_failure = reason;
     failed.holds.reset();
+    release_engine(engine);
   }
 }
 
@@ -92,7 +93,7 @@ bool Core::spend_restart(int index, const std::string& reason) {
   engine.retiring = engine.retiring || !engine.restarts.spend(step(), policy.max_restarts);
   effects_.emplace_back(RecoveryRecord{
       engine.retiring ? Remedy::retire : Remedy::restart, {PeerRole::engine, index}, installing(), reason});
-  if (step() > setup_.job.schedule.steps || engines_.unretired() >= policy.min_engines) {
+  if (!needs_engines() || engines_.unretired() >= policy.min_engines) {
     return true;
   }
   engine.health = Health::retired;
@@ -114,9 +115,7 @@ void Core::replace_engine(int index, const std::string& reason, bool with_worker
   engine.awaits_launch = false;
   // A worker's peers keep what they know of it, so the ranks of an engine get new workers all together.
   engine.lost_workers = engine.lost_workers || with_workers;
-  if (rollout_) {
-    rollout_->take_back(index);
-  }
+  release_engine(index);
   for (const int device : placement().workers_of(index)) {
     const Peer worker{PeerRole::worker, device};
     background_.end(worker);
@@ -130,7 +129,10 @@ void Core::replace_engine(int index, const std::string& reason, bool with_worker
 
 void Core::replace_task(const std::string& reason) {
   const int limit = setup_.job.recovery->max_restarts;
-  waits_.end(kTask);
+  streams_.end_all(kTask);
+  if (rollouts_) {
+    rollouts_->on_task_lost();
+  }
   if (task_restarts_.spend(step(), limit)) {
     effects_.emplace_back(RecoveryRecord{Remedy::restart, kTask, version_, reason});
     dismiss(kTask, background_);
@@ -157,7 +159,12 @@ void Core::roll_back(Peer lost, const std::string& reason) {
   stage_ = Stage::dismiss;
   agenda_ = opening();
   trainer_life_ = ++last_life_;
-  rollout_.reset();
+  if (rollouts_) {
+    rollouts_->cancel_chores();
+    send_cancellation();
+  }
+  rollouts_.reset();
+  streams_ = {};
   next_checkpoint_.reset();
   lost_last_checkpoint_.reset();
   savers_ = 0;

@@ -26,14 +26,20 @@ void Core::strike_victims(Phase phase, Version version) {
 }
 
 void Core::arm(Waits& waits, Peer peer, Phase phase, Version version) {
+  if (Wait* wait = waits.find(peer); wait != nullptr && !wait->tampering) {
+    wait->tampering = take_tampering(peer, phase, version);
+  }
+}
+
+std::optional<FaultAction> Core::take_tampering(Peer peer, Phase phase, Version version) {
   for (const Fault& fault : faults_.at(phase, version)) {
-    if (Wait* wait = waits.find(peer);
-        !is_blow(fault.action) && faults_.speaker_of(fault) == peer && !wait->tampering) {
-      wait->tampering = fault.action;
+    if (!is_blow(fault.action) && faults_.speaker_of(fault) == peer) {
       faults_.mark_fired(fault);
       effects_.emplace_back(fault);
+      return fault.action;
     }
   }
+  return std::nullopt;
 }
 
 void Core::strike(const Fault& fault, Blow blow) {

@@ -111,7 +111,8 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
           .quantizes = !plan.model.quantized.empty(),
           .summary = summarize_job(job, plan, prepared, machine),
           // The probe's candidates span it.
-          .vocabulary = prepared.probe.candidates.empty() ? 0 : prepared.probe.candidates.back() + 1};
+          .vocabulary = prepared.probe.candidates.empty() ? 0 : prepared.probe.candidates.back() + 1,
+          .eval_rows = prepared.eval_rows.value_or(std::vector<std::uint64_t>())};
 }
 
 protocol::Start start_for(const Setup& setup, int device, int life) {

@@ -27,6 +27,8 @@ struct Setup {
   /// What was decided, in lines for people.
   std::vector<std::string> summary;
   std::int32_t vocabulary;
+  /// Of each set in eval.sets.
+  std::vector<std::uint64_t> eval_rows;
 };
 
 /// Throws job::BadInput for a job that cannot run on this model or machine.

@@ -37,13 +37,16 @@ Snapshot Core::snapshot() const {
     if (placement().has_engine(device)) {
       const Engine& engine = engines_[placement().engine_on(device)];
       worker.engine = placement().engine_on(device);
-      worker.phase = wait != nullptr && engine.is_up() ? worker.phase : state_of(engine);
+      if (wait == nullptr || !engine.is_up()) {
+        worker.phase =
+            streams_.waits().find({PeerRole::worker, device}) != nullptr ? "generate" : state_of(engine);
+      }
       worker.version = engine.holds;
       worker.gate_open = engine.health == Health::serving;
       worker.restarts = engine.restarts.count();
     }
   }
-  for (const Waits* waits : {&waits_, &background_}) {
+  for (const Waits* waits : {&waits_, &background_, &streams_.waits()}) {
     for (const auto& [peer, wait] : waits->all()) {
       snapshot.waits.push_back(
           {peer, wait.purpose, wait.since, wait.limit.duration, std::string(wait.limit.key)});

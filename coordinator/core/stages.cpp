@@ -23,29 +23,13 @@ void Core::advance() {
 
 // Work that waits for someone to be free or back, rather than for its stage to begin.
 void Core::dispatch() {
-  const Limit rollout_limit{setup_.job.rollout.timeout, "rollout.timeout"};
-  for (int engine = 0; engine < placement().engines(); ++engine) {
-    const bool is_needed = stage_ != Stage::halt && !winding_down_ && step() <= setup_.job.schedule.steps;
-    if (engines_[engine].awaits_launch && is_needed && has_room_to_start(engine)) {
+  const bool needs_them = stage_ != Stage::halt && !winding_down_ && needs_engines();
+  for (int engine = 0; engine < placement().engines() && needs_them; ++engine) {
+    if (engines_[engine].awaits_launch && has_room_to_start(engine)) {
       relaunch_engine(engine);
     }
   }
-  if (stage_ == Stage::generate) {
-    for (int engine = 0; engine < placement().engines(); ++engine) {
-      if (auto samples = engines_[engine].is({Health::serving}) ? rollout_->assign(engine) : std::nullopt) {
-        ask_ranks(engine, Generate{std::move(*samples), setup_.sampling}, rollout_limit);
-      }
-    }
-  }
-  if (waits_.find(kTask) == nullptr && background_.find(kTask) == nullptr) {
-    if (stage_ == Stage::take_prompts && !rollout_) {
-      ask(kTask, TakePrompts{position_, setup_.job.rollout.prompts}, rollout_limit);
-    } else if (const Group* group = stage_ == Stage::score ? rollout_->unscored() : nullptr) {
-      ask(kTask, Score{group->samples},
-          {setup_.job.reward.timeout * std::ssize(group->samples) + kGrace,
-           "reward.timeout for each sample"});
-    }
-  }
+  dispatch_rollouts();
   if (next_checkpoint_ && savers_ == 0) {
     begin_checkpoint();
   }
@@ -55,11 +39,17 @@ bool Core::stage_is_over() const {
   if (!waits_.empty()) {
     return false;
   }
+  if (is_rolling_out()) {
+    const auto shed = shedding();
+    return rollout_is_over() || needs_repair() || (shed && shed->due <= now_);
+  }
   switch (stage_) {
-    case Stage::take_prompts:
-      return rollout_.has_value();
-    case Stage::score:
-      return rollout_->unscored() == nullptr;
+    case Stage::recall:
+    case Stage::shed:
+    case Stage::pause:
+      return !awaits_paused_samples();
+    case Stage::await_saved_samples:
+      return !rollouts_->is_saving();
     case Stage::await_trainers:
       return !next_checkpoint_;
     case Stage::await_engines:
@@ -72,19 +62,21 @@ bool Core::stage_is_over() const {
 }
 
 void Core::end_stage() {
-  if (stage_ == Stage::generate && !rollout_->is_generated()) {
-    repairing_ = true;
-    digests_.expect(digests_.committed());
-    const Agenda first = repair();
-    agenda_.insert(agenda_.begin(), first.begin(), first.end());
+  if (is_rolling_out()) {
+    end_rollout();
   }
-  for (Engine& engine : engines_) {
+  for (int index = 0; index < placement().engines(); ++index) {
+    Engine& engine = engines_[index];
+    // Not at the end of `shed`, so that a straggler can have its part of what is spread anew.
+    if ((stage_ == Stage::pause || stage_ == Stage::reopen) && engine.health != Health::serving) {
+      release_engine(index);
+    }
     if (stage_ == Stage::join && engine.health == Health::starting) {
       engine.health = Health::stale;
     } else if (stage_ == Stage::update && engine.health == Health::updating) {
       engine.health = Health::verified;
       engine.holds = installing();
-    } else if (stage_ == Stage::resume && engine.health == Health::verified) {
+    } else if ((stage_ == Stage::resume || stage_ == Stage::reopen) && engine.health == Health::verified) {
       engine.health = Health::serving;
       engine.failed_updates = 0;
     }
@@ -114,6 +106,14 @@ void Core::begin_stage() {
       return;
     case Stage::commit:
       return commit();
+    case Stage::shed:
+      for (const int engine : std::exchange(stragglers_, {})) {
+        rollouts_->routes().on_shed(engine, now_);
+        call_back(engine);
+      }
+      return;
+    case Stage::give_up:
+      return stop(*std::exchange(ending_.failure, std::nullopt));
     case Stage::stop:
       return fail(*ending_.failure);
     default:
@@ -133,7 +133,12 @@ void Core::begin_stage_for_engine(int index) {
     return;
   }
   const Lease& lease = leases_[placement().workers_of(index).front()];
-  if (stage_ == Stage::sleep_engines && setup_.memory.offload && lease.holds(Holding::engine_weights)) {
+  if (stage_ == Stage::recall && rollouts_->is_busy(index) && !(overlaps() && rollouts_->batch())) {
+    call_back(index);
+  } else if (stage_ == Stage::reopen && engine.health == Health::verified) {
+    ask_ranks(index, ContinueGeneration{served()}, worker_limit());
+  } else if (stage_ == Stage::sleep_engines && setup_.memory.offload &&
+             lease.holds(Holding::engine_weights)) {
     engine.health = Health::stale;
     engine.holds.reset();
     ask_ranks(index, Sleep{version_, {Tag::weights, Tag::kv_cache}}, worker_limit());
@@ -145,7 +150,7 @@ void Core::begin_stage_for_engine(int index) {
     engine.holds.reset();
     wake_engine(index, Holding::engine_weights, Tag::weights);
   } else if (stage_ == Stage::pause && engine.health == Health::updating) {
-    ask_ranks(index, PauseGeneration{installing()}, worker_limit());
+    ask_ranks(index, PauseGeneration{installing(), /*abort=*/overlaps()}, worker_limit());
   } else if (stage_ == Stage::update && engine.health == Health::updating) {
     ask_ranks(index, UpdateWeights{installing()}, worker_limit());
   } else if (stage_ == Stage::wake_kv_cache && engine.health == Health::verified) {
@@ -190,7 +195,7 @@ void Core::begin_stage_for_trainer(int rank) {
       return;
     case Stage::train:
       strike_victims(Phase::train, version_);
-      answer_trainer(rank, Batch{step(), rollout_->share(rank, placement().trainers),
+      answer_trainer(rank, Batch{step(), rollouts_->batch()->share(rank, placement().trainers),
                                  setup_.sampling.temperature, "scaled_logits"});
       await_trainer(rank, trainer_limit());
       return arm(waits_, trainer, Phase::train, version_);
@@ -255,16 +260,20 @@ void Core::commit() {
   }
   on_offer_ = false;
   const bool unchanged = digests_.commit();
-  if (const auto rollout = std::exchange(rollout_, std::nullopt)) {
-    const StepRecord record = record_step(step(), rollout->groups(), times_, trainers_.metrics());
+  if (const auto& batch = rollouts_->batch()) {
+    const StepRecord record = record_step(step(), *batch, times_, trainers_.metrics());
     effects_.emplace_back(record);
-    for (Alarm& alarm : alarms_of(record, unchanged, setup_.job.trainer.logprob_alarm, setup_.quantizes)) {
+    for (Alarm& alarm :
+         alarms_of(record, *batch, unchanged, setup_.job.trainer.logprob_alarm, setup_.quantizes)) {
       effects_.emplace_back(std::move(alarm));
     }
-    position_ += rollout->groups().size();
   }
   times_.clear();
   agenda_ = step() < setup_.job.schedule.steps ? turn() : closing();
+  rollouts_->on_commit(version_, now_);
+  if (rollouts_->is_evaluating()) {
+    agenda_.push_front(Stage::evaluate);
+  }
   version_ = next(version_);
   plan_checkpoint(/*out_of_turn=*/false);
   if (ending_.failure) {

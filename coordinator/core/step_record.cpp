@@ -1,10 +1,10 @@
 #include "coordinator/core/step_record.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 namespace baton::core {
@@ -20,9 +20,15 @@ const char* clock_of(Stage stage) {
   switch (stage) {
     case Stage::take_prompts:
     case Stage::generate:
+    case Stage::shed:
+    case Stage::reopen:
       return "time/rollout_s";
     case Stage::score:
       return "time/reward_s";
+    case Stage::evaluate:
+      return "time/eval_s";
+    case Stage::recall:
+    case Stage::await_saved_samples:
     case Stage::await_trainers:
     case Stage::sleep_engines:
     case Stage::wake_trainers:
@@ -34,42 +40,111 @@ const char* clock_of(Stage stage) {
   }
 }
 
-Metrics own_metrics(std::span<const Group> groups, const StageTimes& times) {
-  std::vector<double> rewards;
-  std::vector<double> flat_groups;
-  std::vector<double> lengths;
-  std::vector<double> cut;
-  for (const Group& group : groups) {
-    rewards.insert(rewards.end(), group.rewards.begin(), group.rewards.end());
-    flat_groups.push_back(std::ranges::min(group.rewards) == std::ranges::max(group.rewards) ? 1 : 0);
-    for (const Sample& sample : group.samples) {
-      lengths.push_back(static_cast<double>(sample.response.size()));
-      cut.push_back(sample.finish == Finish::length ? 1 : 0);
+constexpr std::array kUnscored{RewardOutcome::none, RewardOutcome::not_finite, RewardOutcome::error,
+                               RewardOutcome::timeout};
+
+std::string metric_for(RewardOutcome outcome) { return fmt::format("reward/{}", name_of(outcome)); }
+
+std::string describe_unscored(const Metrics& metrics) {
+  std::vector<std::string> counts;
+  for (const RewardOutcome outcome : kUnscored) {
+    if (const double count = *metrics.at(metric_for(outcome)); count > 0) {
+      counts.push_back(fmt::format("{:.0f} {}", count, name_of(outcome)));
     }
   }
-  Metrics metrics{{"reward/mean", mean(rewards)},
-                  {"reward/flat_groups", mean(flat_groups)},
-                  {"response/mean_tokens", mean(lengths)},
-                  {"response/truncated", mean(cut)}};
+  return fmt::to_string(fmt::join(counts, ", "));
+}
+
+void add_rewards(Metrics& metrics, const StepSamples& batch) {
+  std::map<std::string, std::vector<double>> values;
+  for (const RewardOutcome outcome : kUnscored) {
+    metrics[metric_for(outcome)] = 0;
+  }
+  for (const auto& [samples, scores] : batch.groups) {
+    std::vector<double> rewards;
+    for (std::size_t index = 0; index < samples.size(); ++index) {
+      if (scores.outcome_of(index) == RewardOutcome::scored) {
+        rewards.push_back(scores.rewards[index]);
+        values["reward/mean"].push_back(rewards.back());
+      } else {
+        ++*metrics[metric_for(scores.outcome_of(index))];
+      }
+    }
+    if (!rewards.empty()) {
+      values["reward/flat_groups"].push_back(std::ranges::min(rewards) == std::ranges::max(rewards) ? 1 : 0);
+    }
+    for (const auto& [name, value] : scores.metrics.value_or(Metrics())) {
+      if (value) {
+        values["reward/of/" + name].push_back(*value);
+      }
+    }
+  }
+  for (const auto& [name, each] : values) {
+    metrics[name] = mean(each);
+  }
+}
+
+/// Lengths are of all samples, and what is about tokens is of those that are trained.
+void add_responses(StepRecord& record, const StepSamples& batch) {
+  std::vector<double> lengths;
+  std::vector<double> cut;
+  std::vector<double> resumed;
+  double tokens = 0;
+  double lag = 0;
+  for (const auto& [samples, scores] : batch.groups) {
+    for (std::size_t index = 0; index < samples.size(); ++index) {
+      const Sample& sample = samples[index];
+      lengths.push_back(static_cast<double>(sample.response.size()));
+      cut.push_back(sample.finish == Finish::length ? 1 : 0);
+      if (scores.outcome_of(index) != RewardOutcome::scored) {
+        continue;
+      }
+      std::int32_t oldest = record.step;
+      std::int32_t newest = 0;
+      for (const std::int32_t version : sample.versions) {
+        if (version != kNotSampled) {
+          oldest = std::min(oldest, version);
+          newest = std::max(newest, version);
+          lag += record.step - 1 - version;
+          ++tokens;
+        }
+      }
+      resumed.push_back(oldest < newest ? 1 : 0);
+      record.oldest_version = std::min(record.oldest_version, oldest);
+      record.newest_version = std::max(record.newest_version, newest);
+    }
+  }
+  record.metrics.insert({{"response/mean_tokens", mean(lengths)},
+                         {"response/truncated", mean(cut)},
+                         {"response/tokens", tokens},
+                         {"rollout/resumed", mean(resumed)},
+                         {"rollout/staleness_mean", lag / tokens},
+                         {"rollout/staleness_max", record.step - 1 - record.oldest_version}});
+}
+
+void add_times(Metrics& metrics, const StageTimes& times) {
+  // Rewards that come while others still generate hold nothing up.
+  metrics["time/reward_s"] = 0;
   for (const auto& [stage, duration] : times) {
     for (const char* clock : {clock_of(stage), "time/step_s"}) {
       metrics[clock] = metrics[clock].value_or(0) + to_seconds(duration);
     }
   }
-  return metrics;
 }
 
 }  // namespace
 
-StepRecord record_step(int step, std::span<const Group> groups, const StageTimes& times,
+StepRecord record_step(int step, const StepSamples& batch, const StageTimes& times,
                        std::span<const Metrics> reported) {
-  StepRecord record{step, {}, std::numeric_limits<std::int32_t>::max(), 0, own_metrics(groups, times)};
-  for (const Group& group : groups) {
+  StepRecord record{.step = step, .oldest_version = step, .positions = batch.positions};
+  for (const ScoredGroup& group : batch.groups) {
     record.rows.push_back(group.samples.front().row);
-    for (const Sample& sample : group.samples) {
-      record.oldest_version = std::min(record.oldest_version, std::ranges::min(sample.versions));
-      record.newest_version = std::max(record.newest_version, std::ranges::max(sample.versions));
-    }
+  }
+  add_rewards(record.metrics, batch);
+  add_responses(record, batch);
+  add_times(record.metrics, times);
+  if (batch.filtered) {
+    record.metrics["rollout/filtered"] = *batch.filtered;
   }
   std::map<std::string, std::vector<double>> by_name;
   for (const Metrics& rank : reported) {
@@ -84,8 +159,20 @@ StepRecord record_step(int step, std::span<const Group> groups, const StageTimes
   return record;
 }
 
-std::vector<Alarm> alarms_of(const StepRecord& record, bool unchanged, double logprob_alarm, bool quantizes) {
+std::vector<Alarm> alarms_of(const StepRecord& record, const StepSamples& batch, bool unchanged,
+                             double logprob_alarm, bool quantizes) {
   std::vector<Alarm> alarms;
+  if (const auto cause = batch.cause_of_no_reward()) {
+    alarms.push_back({record.step, "unscored",
+                      fmt::format("samples without a reward are left out: {}. The first: {}",
+                                  describe_unscored(record.metrics), *cause)});
+  }
+  if (batch.spared > 0) {
+    alarms.push_back({record.step, "too_few_groups",
+                      fmt::format("rollout.filter has dropped {} groups (rollout.max_filtered), and has let "
+                                  "{} more through that it would drop.",
+                                  *batch.filtered, batch.spared)});
+  }
   if (unchanged && record.metrics.at("reward/flat_groups") < 1) {
     alarms.push_back(
         {record.step, "unchanged_weights",

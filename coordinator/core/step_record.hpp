@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/core/step_samples.hpp"
 #include "coordinator/core/turn.hpp"
 #include "protocol/messages.hpp"
 #include "protocol/time.hpp"
@@ -33,11 +34,12 @@ using StageTimes = std::map<Stage, protocol::Duration>;
 inline constexpr const char* kLogprobDiff = "logprob/mean_abs_diff";
 
 /// Each of the trainer's metrics is averaged over the ranks that report it.
-StepRecord record_step(int step, std::span<const protocol::Group> groups, const StageTimes& times,
+StepRecord record_step(int step, const StepSamples& batch, const StageTimes& times,
                        std::span<const protocol::Metrics> reported);
 
 /// `unchanged` says that the engines' weights are those of the version before.
-std::vector<Alarm> alarms_of(const StepRecord& record, bool unchanged, double logprob_alarm, bool quantizes);
+std::vector<Alarm> alarms_of(const StepRecord& record, const StepSamples& batch, bool unchanged,
+                             double logprob_alarm, bool quantizes);
 
 /// A name among these that Baton computes itself, if there is one.
 std::optional<std::string> reserved_metric(const protocol::Metrics& reported);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "coordinator/core/schedule.hpp"
+
 namespace baton::core {
 namespace {
 
@@ -37,6 +39,12 @@ std::string describe_devices(const job::Job& job, const Plan& plan) {
       "{}, {}, {}", text,
       placement.is_separate() ? fmt::format("the last {} for training", placement.trainers) : "colocated",
       describe_sharing(job, plan.memory));
+}
+
+std::string describe_schedule(const job::Job& job, const Plan& plan) {
+  return fmt::format("schedule: max_staleness {}, up to {} in flight, generation {} during training",
+                     job.schedule.max_staleness, count_of(job.groups_in_flight(), "prompt"),
+                     generates_while_training(job, plan.placement, plan.memory) ? "goes on" : "pauses");
 }
 
 std::string describe_memory(const MemoryPlan& memory) {
@@ -78,6 +86,9 @@ std::vector<std::string> summarize_job(const job::Job& job, const Plan& plan,
                       : fmt::format("data: {} prompts, the longest of {} tokens", prepared.rows,
                                     prepared.longest_prompt));
   lines.push_back(describe_devices(job, plan));
+  if (job.schedule.max_staleness > 0 || job.groups_in_flight() > job.rollout.prompts) {
+    lines.push_back(describe_schedule(job, plan));
+  }
   if (plan.placement.servers && (plan.memory.offload || job.is_served()) && !plan.hardware.on_gpus) {
     lines.emplace_back("on CPUs, a server that sleeps frees no memory");
   }

@@ -23,29 +23,25 @@ Agenda install() {
 Agenda opening() { return Agenda{join, load} + install(); }
 
 Agenda turn() {
-  return Agenda{take_prompts,  generate,      score,         await_trainers,
-                sleep_engines, await_servers, wake_trainers, train} +
+  return Agenda{take_prompts,  recall,        await_trainers, sleep_engines,
+                await_servers, wake_trainers, train,          await_saved_samples} +
          install();
 }
 
-Agenda closing() { return {await_trainers, sleep_engines, await_servers, wake_trainers, save, leave}; }
+Agenda closing() {
+  return {recall, await_trainers, sleep_engines, await_servers, wake_trainers, save, leave};
+}
 
 Agenda second_round(Stage review) {
   return Agenda{sleep_kv_cache, make_room, await_servers, wake_trainer_weights, republish, await_engines} +
          copy_weights() + (review == review_gates ? open_gates() : Agenda{});
 }
 
-Agenda repair() { return Agenda{await_trainers} + second_round(review_gates) + Agenda{end_repair, generate}; }
+Agenda repair() { return Agenda{await_trainers} + second_round(review_gates) + Agenda{end_repair}; }
 
 std::optional<protocol::Phase> phase_of(Stage stage) {
   using protocol::Phase;
   switch (stage) {
-    case take_prompts:
-      return Phase::take_prompts;
-    case generate:
-      return Phase::generate;
-    case score:
-      return Phase::score;
     case train:
       return Phase::train;
     case sleep_engines:
