@@ -9,11 +9,16 @@
 //       [retry] [max_restarts=N] [min_engines=N]
 //       [saves] [checkpoint_every=N] [resume=STEP]      with `saves`, trainers checkpoint and republish
 //       [fault=ROLE,PHASE,VERSION,ACTION] [fired]       on device 0; with `fired`, in an earlier run
+//       [staleness=N] [oversample=N] [max_batch=N] [max_filtered=N] [too_few_stops] [eval=ROWS] [samples]
+//                           with `samples`, they are saved
+//   row ROW long            an engine keeps that row's samples until `finish ROW`, or until a pause
+//   row ROW filtered|error  what the task process makes of it
 //   run [from=STEP]         plays until nothing more can happen, showing what follows that step's commit
 //   mute ROLE INDEX TYPE    that peer holds back its answer to its next such message, until `unmute`
 //   break ROLE INDEX TYPE   it answers with an error, and after `refuse` with a refusal
 //   lie ROLE INDEX TYPE     it answers with the wrong content
 //   differ ROLE INDEX TYPE  it answers with content that is sound, and not its peers'
+//   cut ROLE INDEX generate   it answers with aborted samples
 //   wait SECONDS | exit ROLE INDEX | kill ROLE INDEX | interrupt | status |
 //   raise ROLE INDEX |
 //   send ROLE INDEX next_batch|publish
@@ -23,9 +28,11 @@
 #include <fmt/format.h>
 
 #include <deque>
+#include <functional>
 #include <iterator>
 #include <sstream>
 
+#include "coordinator/core/schedule.hpp"
 #include "tests/scenario/scenario.hpp"
 
 namespace baton::core {
@@ -53,6 +60,20 @@ Setup setup_from(const Words& words) {
   }
   setup.job.schedule = {number("steps", "1"), number("checkpoint_every", "50")};
   setup.job.rollout = {.prompts = number("prompts", "2"), .samples_per_prompt = 2, .timeout = 100s};
+  setup.job.schedule.max_staleness = number("staleness", "0");
+  setup.job.engine.max_batch = number("max_batch", "64");
+  if (const int oversample = number("oversample", "-1"); oversample >= 0) {
+    setup.job.rollout.oversample = oversample;
+  }
+  if (const int most = number("max_filtered", "0"); most > 0) {
+    setup.job.rollout.filter = {most, scenario::has(words, "too_few_stops")};
+  }
+  if (const int rows = number("eval", "0"); rows > 0) {
+    setup.job.eval = {.sets = {"held"}, .every = 2, .samples_per_prompt = 2, .pass_reward = 1};
+    setup.eval_rows = {static_cast<std::uint64_t>(rows)};
+  }
+  setup.job.rollout.saves_samples = scenario::has(words, "samples");
+  setup.sampling.max_new_tokens = 100;
   setup.job.reward.timeout = 30s;
   setup.job.update.timeout = 60s;
   setup.job.trainer.timeout = 200s;
@@ -99,8 +120,12 @@ std::string describe(const Message& message) {
     detail = fmt::format(" trainer {}, feeding {}", *start->trainer, fmt::join(start->feeds, " "));
   } else if (const auto* update = std::get_if<UpdateWeights>(&message)) {
     detail = fmt::format(" {}", update->version);
-  } else if (const auto* generate = std::get_if<Generate>(&message)) {
-    detail = fmt::format(" {} samples", generate->samples.size());
+  } else if (const auto* pause = std::get_if<PauseGeneration>(&message); pause != nullptr && pause->abort) {
+    detail = " abort";
+  } else if (const auto* cancel = std::get_if<CancelSamples>(&message)) {
+    detail = fmt::format(" {}", fmt::join(cancel->ids, " "));
+  } else if (const auto* save = std::get_if<SaveSamples>(&message)) {
+    detail = " " + save->file;
   } else if (const auto* batch = std::get_if<Batch>(&message)) {
     detail = fmt::format(" {} with {} groups", batch->step, batch->groups.size());
   } else if (const auto* welcome = std::get_if<Welcome>(&message);
@@ -114,6 +139,17 @@ std::string describe(const Message& message) {
   return std::string(type_of(message)) + detail;
 }
 
+/// Requests that an engine is to admit together.
+std::string describe(const std::vector<Sample>& burst, bool with_rows) {
+  std::vector<std::string> rows;
+  for (const Sample& sample : burst) {
+    rows.push_back(sample.response.empty() ? fmt::to_string(sample.row)
+                                           : fmt::format("{}+{}", sample.row, sample.response.size()));
+  }
+  return with_rows ? fmt::format("generate rows {}", fmt::join(rows, " "))
+                   : fmt::format("generate {} samples", burst.size());
+}
+
 class World {
  public:
   Lines execute(const Words& words) {
@@ -125,16 +161,23 @@ class World {
       shows_records_ = scenario::has(words, "records");
       shows_leases_ = scenario::has(words, "leases");
       has_signal_ = scenario::has(words, "signal");
+      is_plain_ = is_plain(setup_from(words).job, {});
       saves_ = scenario::has(words, "saves");
       core_.emplace(setup_from(words), history_from(words, setup_from(words)), RequestId{});
       queue_.emplace_back(Begin{});
       return {};
     }
-    if (verb == "mute" || verb == "break" || verb == "refuse" || verb == "lie" || verb == "differ") {
+    if (verb == "mute" || verb == "break" || verb == "refuse" || verb == "lie" || verb == "differ" ||
+        verb == "cut") {
       quirks_[{peer(), words.at(3)}] = verb;
       return {};
     }
-    if (verb == "run") {
+    if (verb == "row") {
+      rows_[std::stoull(words.at(1))] = words.at(2);
+    } else if (verb == "finish") {
+      rows_.erase(std::stoull(words.at(1)));
+      give_back([&](Peer /*peer*/, const Sample& sample) { return !is("long", sample); });
+    } else if (verb == "run") {
       hidden_until_step_ = std::stoi(scenario::option(words, "from", "-1"));
     } else if (verb == "unmute") {
       queue_ = std::exchange(held_back_, {});
@@ -190,6 +233,35 @@ class World {
     return found ? found.mapped() : "";
   }
 
+  bool is(std::string_view kind, const Sample& sample) const {
+    return rows_.contains(sample.row) && rows_.at(sample.row) == kind;
+  }
+
+  void give_back(const std::function<bool(Peer, const Sample&)>& which) {
+    std::erase_if(kept_, [&](const Send& send) {
+      if (!which(send.peer, std::get<Generate>(send.envelope.body).samples.front())) {
+        return false;
+      }
+      queue_.emplace_back(
+          Received{send.peer, Envelope::reply(*send.envelope.id, answer(send.peer, send.envelope.body, ""))});
+      return true;
+    });
+  }
+
+  /// Returns whether the engine keeps the request.
+  bool hear(const Send& send, const Generate& generate) {
+    std::vector<Sample>& burst = bursts_[send.peer];
+    burst.insert(burst.end(), generate.samples.begin(), generate.samples.end());
+    if (!generate.more) {
+      show(fmt::format("{} <- {}", name_of(send.peer), describe(std::exchange(burst, {}), !is_plain_)));
+    }
+    if (generate.samples.empty() || !is("long", generate.samples.front())) {
+      return false;
+    }
+    kept_.push_back(send);
+    return true;
+  }
+
   Event ask(Peer peer, Message body) {
     return Received{peer, Envelope::request(last_id_ = next(last_id_), std::move(body))};
   }
@@ -225,8 +297,21 @@ class World {
       const int device = peer.role == PeerRole::trainer ? placement_.device_of(peer.index) : peer.index;
       line += fmt::format("  [{}]", core_->lease(device).describe());
     }
-    show(line);
+    const auto* generate = std::get_if<Generate>(&envelope.body);
+    if (generate == nullptr) {
+      show(line);
+    } else if (hear(send, *generate)) {
+      return;
+    }
+    if (const auto* pause = std::get_if<PauseGeneration>(&envelope.body); pause != nullptr && pause->abort) {
+      give_back([&](Peer holder, const Sample& /*sample*/) { return holder == send.peer; });
+    } else if (std::holds_alternative<StopEngine>(envelope.body)) {
+      std::erase_if(kept_, [&](const Send& kept) { return kept.peer == send.peer; });
+    }
     const std::string quirk = this->quirk(peer, type_of(envelope.body));
+    if (quirk == "mute" && generate != nullptr && generate->more) {
+      quirks_[{peer, "generate"}] = quirk;
+    }
     std::deque<Event>& queue = quirk == "mute" ? held_back_ : queue_;
     if (const auto* update = std::get_if<UpdateWeights>(&envelope.body)) {
       installed_[peer.index] = format_as(update->version);
@@ -290,16 +375,21 @@ class World {
     if (const auto* generate = std::get_if<Generate>(&request)) {
       Samples done{generate->samples};
       for (Sample& sample : done.samples) {
-        sample.response = {quirk == "differ" ? 4 : 3};
-        sample.logprobs = {static_cast<float>(-1 - rank)};
-        sample.versions = {installed_.at(peer.index) - (lie ? 1 : 0)};
-        sample.finish = Finish::stop;
+        sample.response.push_back(quirk == "differ" ? 4 : 3);
+        sample.logprobs.push_back(static_cast<float>(-1 - rank));
+        sample.versions.push_back(installed_.at(peer.index) - (lie ? 1 : 0));
+        sample.finish = is("long", sample) || quirk == "cut" ? Finish::aborted : Finish::stop;
       }
       return done;
     }
     if (const auto* score = std::get_if<Score>(&request)) {
       Scores scores{std::vector(lie ? 1 : score->samples.size(), 0.25)};
       scores.rewards.front() += has_signal_ ? 1 : 0;
+      scores.filtered = is("filtered", score->samples.front());
+      if (is("error", score->samples.front())) {
+        scores.outcomes = std::vector(score->samples.size(), RewardOutcome::error);
+        scores.cause = "it raised";
+      }
       return scores;
     }
     if (std::holds_alternative<Prepare>(request)) {
@@ -326,6 +416,11 @@ class World {
       show(fmt::format("  device {}: {}", record.device, fmt::join(held, ", ")));
     }
   }
+  void react(const FilteredRecord& record) { show(fmt::format("filtered: row {}", record.row)); }
+  void react(const EvalRecord& record) {
+    show(fmt::format("version {} on {}: pass@1 {}, pass@2 {}", record.version, record.set,
+                     *record.metrics.at("pass@1"), *record.metrics.at("pass@2")));
+  }
   void react(const Alarm& alarm) { show("alarm: " + alarm.message); }
   void react(const End& end) { lines_.push_back("end: " + end.failure.value_or("done")); }
   void react(const PhaseRecord& record) {
@@ -347,6 +442,10 @@ class World {
   void react(const Checkpoint& checkpoint) {
     show(fmt::format("checkpoint {}: position {}, {} files", checkpoint.version, checkpoint.position,
                      checkpoint.files.size()));
+    for (const CarriedGroup& group : checkpoint.carried) {
+      show(fmt::format("  carries {}, with tokens of versions [{}]", group.position,
+                       fmt::join(group.samples.front().versions, " ")));
+    }
   }
   void react(const Fault& fault) { show(fmt::format("fault: {}", name_of(fault.action))); }
   void react(const UnfiredFault& unfired) {
@@ -365,6 +464,10 @@ class World {
   std::deque<Event> held_back_;
   std::map<std::pair<Peer, std::string>, std::string> quirks_;
   std::map<int, int> installed_;
+  std::map<std::uint64_t, std::string> rows_;
+  std::map<Peer, std::vector<Sample>> bursts_;
+  std::vector<Send> kept_;
+  bool is_plain_ = true;
   bool saves_ = false;
   int committed_ = -1;
   int hidden_until_step_ = -1;
