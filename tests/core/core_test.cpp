@@ -174,7 +174,9 @@ class World {
     }
     if (verb == "row") {
       rows_[std::stoull(words.at(1))] = words.at(2);
-    } else if (verb == "finish") {
+      return {};
+    }
+    if (verb == "finish") {
       rows_.erase(std::stoull(words.at(1)));
       give_back([&](Peer /*peer*/, const Sample& sample) { return !is("long", sample); });
     } else if (verb == "run") {
