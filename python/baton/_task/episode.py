@@ -97,7 +97,6 @@ class Episode:
         return self._known(tokens[0])
 
     def _known(self, token: int) -> int:
-        vocabulary = self._task.prepared.probe.candidates[-1] + 1
-        if not 0 <= (token := operator.index(token)) < vocabulary:
-            raise ValueError(f"token {token} is outside the model's vocabulary of {vocabulary}")
+        if not 0 <= (token := operator.index(token)) < self._task.vocabulary:
+            raise ValueError(f"token {token} is outside the model's vocabulary of {self._task.vocabulary}")
         return token
