@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include "coordinator/core/core.hpp"
+#include "coordinator/core/dealing.hpp"
+#include "coordinator/core/schedule.hpp"
 
 namespace baton::core {
 
@@ -106,6 +108,17 @@ void Core::begin_stage() {
       return;
     case Stage::commit:
       return commit();
+    case Stage::train: {
+      strike_victims(Phase::train, version_);
+      auto shares = deal(*rollouts_->batch(), placement().trainers, !is_plain(setup_.job, setup_.hardware));
+      for (int rank = 0; rank < placement().trainers; ++rank) {
+        answer_trainer(rank,
+                       Batch{step(), std::move(shares[rank]), setup_.sampling.temperature, "scaled_logits"});
+        await_trainer(rank, trainer_limit());
+        arm(waits_, {PeerRole::trainer, rank}, Phase::train, version_);
+      }
+      return;
+    }
     case Stage::shed:
       for (const int engine : std::exchange(stragglers_, {})) {
         rollouts_->routes().on_shed(engine, now_);
@@ -193,12 +206,6 @@ void Core::begin_stage_for_trainer(int rank) {
         ask(trainer, WakeUp{installing(), {Tag::weights}}, offloading);
       }
       return;
-    case Stage::train:
-      strike_victims(Phase::train, version_);
-      answer_trainer(rank, Batch{step(), rollouts_->batch()->share(rank, placement().trainers),
-                                 setup_.sampling.temperature, "scaled_logits"});
-      await_trainer(rank, trainer_limit());
-      return arm(waits_, trainer, Phase::train, version_);
     case Stage::sleep_optimizer:
       if (offload) {
         ask(trainer, Sleep{version_, {Tag::optimizer}, true}, offloading);

@@ -25,9 +25,8 @@ std::optional<Phase> phase_for(const Message& request) {
 
 Limit limit_for(const Message& request, const job::Job& job) {
   if (const auto* score = std::get_if<Score>(&request)) {
-    return {
-        job.reward.timeout * std::ssize(score->samples) * job.reward.functions + kGrace + kTimeForANewProcess,
-        "reward.timeout for each sample"};
+    const auto calls = std::ssize(score->samples) * job.reward.functions + (job.rollout.filter ? 1 : 0);
+    return {job.reward.timeout * calls + kGrace + kTimeForANewProcess, "reward.timeout for each sample"};
   }
   if (std::holds_alternative<TakeTurn>(request)) {
     return {job.rollout.timeout + kGrace + kTimeForANewProcess, "rollout.timeout and a margin"};
