@@ -115,10 +115,11 @@ void RunFolder::drop_outdated_tokens(std::vector<std::string>& notes) {
   if (!journal_.carried) {
     return;
   }
-  // A trainer knows one temperature and one longest response.
-  journal_.carried->is_outdated |= std::ranges::any_of(changes_, [](const job::Change& change) {
-    return change.key.starts_with("rollout.") && job::shapes_the_model(change.key);
-  });
+  constexpr std::array<std::string_view, 5> kSamplingKeys{"rollout.function", "rollout.max_new_tokens",
+                                                          "rollout.max_prompt_tokens", "rollout.temperature",
+                                                          "rollout.top_p"};
+  journal_.carried->is_outdated |= std::ranges::any_of(
+      changes_, [&](const job::Change& change) { return std::ranges::count(kSamplingKeys, change.key) > 0; });
   if (journal_.carried->is_outdated) {
     std::ranges::for_each(journal_.history.checkpoint->carried, drop_tokens);
     notes.emplace_back("the groups that were in flight are sampled anew, as `rollout` has changed since");
