@@ -1,6 +1,6 @@
 add_executable(faults_test
   bad_input_test.cpp events.cpp job.cpp judge.cpp launch_test.cpp matrix_test.cpp processes.cpp rehearsal.cpp
-  replacement_test.cpp resume_test.cpp)
+  replacement_test.cpp resume_test.cpp streaming_test.cpp)
 target_link_libraries(faults_test PRIVATE baton_invariants Boost::json GTest::gmock_main)
 
 # Many tests in one process, so that they share the unbroken runs which they are compared with.

@@ -70,6 +70,7 @@ Job::Job(Recipe recipe, const Words& overrides, const std::string& name)
                  fmt::format("rollout.prompts={}", kPromptsPerStep),
                  "rollout.samples_per_prompt=4",
                  fmt::format("schedule.steps={}", kSteps),
+                 fmt::format("schedule.max_staleness={}", recipe_.max_staleness),
                  "cluster.device=cpu"},
       log_(run_dir() / "events.jsonl") {
   append(overrides_, recipe_.overrides);

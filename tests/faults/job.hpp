@@ -18,6 +18,7 @@ struct Recipe {
   std::string config = "quickstart.yaml";
   Words overrides;
   int engine_ranks = 1;
+  int max_staleness = 0;
 
   auto operator<=>(const Recipe&) const = default;
 };

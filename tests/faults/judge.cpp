@@ -52,10 +52,25 @@ std::optional<core::Record> record_of(const Event& event) {
                                 Version{number("version")}};
   }
   if (event.kind == "step") {
-    return core::StepRecord{number("step"), event.numbers("prompts"), token_version(0), token_version(1)};
+    return core::StepRecord{number("step"),
+                            event.numbers("prompts"),
+                            token_version(0),
+                            token_version(1),
+                            {},
+                            event.numbers("positions")};
+  }
+  if (event.kind == "filtered") {
+    return core::FilteredRecord{number("step"), count("position"), count("row")};
+  }
+  if (event.kind == "eval") {
+    return core::EvalRecord{Version{number("version")}};
   }
   if (event.kind == "checkpoint") {
-    return core::Checkpoint{Version{number("step")}, count("position")};
+    core::Checkpoint checkpoint{Version{number("step")}, count("position")};
+    for (const std::uint64_t position : event.numbers("carried_positions")) {
+      checkpoint.carried.push_back({position});
+    }
+    return checkpoint;
   }
   if (event.kind == "end") {
     return event.text("status") == "ok" ? core::End{} : core::End{event.text("message")};
@@ -70,7 +85,9 @@ Result checked_result(Job& job) {
                                .prompts_per_step = kPromptsPerStep,
                                .data_rows = kRows,
                                .engine_ranks = job.recipe().engine_ranks,
-                               .offload = offload});
+                               .offload = offload,
+                               .max_staleness = job.recipe().max_staleness,
+                               .streams = job.recipe().max_staleness > 0});
   for (const Event& event : job.events()) {
     invariants::Verdict verdict;
     if (event.kind == "start") {
@@ -82,7 +99,7 @@ Result checked_result(Job& job) {
       throw std::runtime_error(fmt::format("{}, at {}", verdict->describe(), event.line));
     }
   }
-  return {read_file(job.run_dir() / "model/model.safetensors"), checker.committed_rows(), job.events()};
+  return {read_file(job.run_dir() / "model/model.safetensors"), checker.committed(), job.events()};
 }
 
 /// Each version, with each digest that an engine rank gave for it.
@@ -122,7 +139,7 @@ const Result& unbroken(const Recipe& recipe) {
   return results.at(recipe);
 }
 
-void expect_promises_kept(Job& job) { checked_result(job); }
+Result expect_promises_kept(Job& job) { return checked_result(job); }
 
 void expect_as_if_unbroken(Job& job) {
   const Result result = checked_result(job);

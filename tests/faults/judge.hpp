@@ -10,8 +10,8 @@ namespace baton::faults {
 struct Result {
   /// The bytes of the final model's weights.
   std::string weights;
-  /// In the order in which they were trained.
-  std::vector<std::uint64_t> rows;
+  /// Those that were trained, by position.
+  std::map<std::uint64_t, std::uint64_t> rows;
   Events events;
 };
 
@@ -19,7 +19,7 @@ struct Result {
 const Result& unbroken(const Recipe& recipe = {});
 
 /// Expects that events.jsonl shows no broken promise, finished or not.
-void expect_promises_kept(Job& job);
+Result expect_promises_kept(Job& job);
 
 /// Also expects that the job is done, that each version that an engine took is the unbroken run's, and that
 /// the order of prompts and the final model are too.

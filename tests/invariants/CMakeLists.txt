@@ -1,3 +1,3 @@
-baton_library(invariants checker.cpp)
+baton_library(invariants checker.cpp stream.cpp)
 
 baton_test(invariants baton_invariants checker_test.cpp)

@@ -13,11 +13,6 @@ using protocol::Phase;
 using protocol::PhaseStatus;
 using protocol::Version;
 
-template <class... Args>
-Violation broken(Promise promise, fmt::format_string<Args...> format, Args&&... args) {
-  return {promise, fmt::format(format, std::forward<Args>(args)...)};
-}
-
 }  // namespace
 
 std::string Violation::describe() const { return fmt::format("{}: {}", protocol::name_of(promise), detail); }
@@ -44,10 +39,6 @@ Verdict Checker::check(const core::Record& record) {
       record);
 }
 
-std::vector<std::uint64_t> Checker::committed_rows() const {
-  return {stream_.begin(), stream_.begin() + static_cast<std::ptrdiff_t>(position())};
-}
-
 Verdict Checker::on(const core::PhaseRecord& record) {
   const auto& [version, phase, status, seconds] = record.phase;
   Rank& rank = ranks_[record.worker];
@@ -55,8 +46,10 @@ Verdict Checker::on(const core::PhaseRecord& record) {
     return std::nullopt;
   }
   rank.gate_open = false;
-  if (status == PhaseStatus::failed || phase == Phase::restore) {
+  if (phase == Phase::restore) {
     rank = {};
+  } else if (status == PhaseStatus::failed) {
+    rank = {.served = rank.served};
   } else if (phase == Phase::copy) {
     rank = {.copied = version};
   } else if (phase == Phase::finalize) {
@@ -65,6 +58,7 @@ Verdict Checker::on(const core::PhaseRecord& record) {
     rank.verified = rank.copied == version ? rank.copied : std::nullopt;
   } else if (phase == Phase::continue_generation) {
     rank.gate_open = true;
+    rank.served = rank.verified;
   }
   return std::nullopt;
 }
@@ -75,6 +69,9 @@ Verdict Checker::on(const core::SamplesRecord& record) {
   }
   if (auto violation = check_turn(record.step, record.oldest_version, record.newest_version)) {
     return violation;
+  }
+  if (facts_.streams) {
+    return std::nullopt;
   }
   sampled_.insert(sampled_.end(), record.rows.begin(), record.rows.end());
   if (std::cmp_greater(sampled_.size(), facts_.prompts_per_step)) {
@@ -88,12 +85,12 @@ Verdict Checker::check_gates(const core::SamplesRecord& record) {
   const int first = record.engine * facts_.engine_ranks;
   for (int worker = first; worker < first + (facts_.servers ? 1 : facts_.engine_ranks); ++worker) {
     const Rank& rank = ranks_[worker];
-    if (!rank.gate_open) {
+    if (!rank.gate_open && !facts_.streams) {
       return broken(Promise::gate, "engine {} gave samples while the gate of worker {} was shut",
                     record.engine, worker);
     }
     for (const std::int32_t version : {record.oldest_version, record.newest_version}) {
-      if (rank.verified != Version{version}) {
+      if ((facts_.streams ? rank.served : rank.verified) != Version{version}) {
         return broken(Promise::gate, "engine {} gave tokens of version {}, which worker {} has not verified",
                       record.engine, version, worker);
       }
@@ -152,12 +149,12 @@ Verdict Checker::on(const core::StepRecord& record) {
     return violation;
   }
   if (std::cmp_not_equal(record.rows.size(), facts_.prompts_per_step) ||
-      !std::ranges::is_permutation(record.rows, sampled_)) {
+      (!facts_.streams && !std::ranges::is_permutation(record.rows, sampled_))) {
     return broken(Promise::each_prompt_once,
                   "step {} has {} prompts, trained rows {} and took samples for {}", record.step,
                   facts_.prompts_per_step, fmt::join(record.rows, " "), fmt::join(sampled_, " "));
   }
-  if (auto violation = extend_stream(record)) {
+  if (auto violation = stream_.train(record)) {
     return violation;
   }
   sampled_.clear();
@@ -165,21 +162,11 @@ Verdict Checker::on(const core::StepRecord& record) {
   return std::nullopt;
 }
 
-Verdict Checker::extend_stream(const core::StepRecord& record) {
-  std::size_t at = position();
-  for (const std::uint64_t row : record.rows) {
-    if (at == stream_.size()) {
-      const auto epoch = stream_.end() - static_cast<std::ptrdiff_t>(at % facts_.data_rows);
-      if (std::find(epoch, stream_.end(), row) != stream_.end()) {
-        return broken(Promise::each_prompt_once, "step {} trains row {} a second time in epoch {}",
-                      record.step, row, at / facts_.data_rows);
-      }
-      stream_.push_back(row);
-    } else if (stream_[at] != row) {
-      return broken(Promise::each_prompt_once, "step {} comes again with row {} in the place of row {}",
-                    record.step, row, stream_[at]);
-    }
-    ++at;
+Verdict Checker::on(const core::FilteredRecord& record) { return stream_.filter(record, step_ + 1); }
+
+Verdict Checker::on(const core::EvalRecord& record) const {
+  if (record.version != Version{step_}) {
+    return broken(Promise::step_order, "an evaluation of version {} follows step {}", record.version, step_);
   }
   return std::nullopt;
 }
@@ -188,13 +175,8 @@ Verdict Checker::on(const core::Checkpoint& record) {
   if (record.version != Version{step_}) {
     return broken(Promise::step_order, "a checkpoint of version {} follows step {}", record.version, step_);
   }
-  if (record.position != position()) {
-    return broken(Promise::each_prompt_once,
-                  "the checkpoint of version {} is at position {}, after {} prompts", record.version,
-                  record.position, position());
-  }
   checkpoint_ = step_;
-  return std::nullopt;
+  return stream_.keep(record);
 }
 
 Verdict Checker::on(const core::End& record) const {
@@ -210,8 +192,7 @@ void Checker::return_to(int step) {
   checkpoint_ = step;
   ranks_.clear();
   sampled_.clear();
+  stream_.return_to(step);
 }
-
-std::size_t Checker::position() const { return static_cast<std::size_t>(step_) * facts_.prompts_per_step; }
 
 }  // namespace baton::invariants

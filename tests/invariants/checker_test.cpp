@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <functional>
+#include <ranges>
 #include <utility>
 
 namespace baton::invariants {
@@ -11,6 +12,7 @@ namespace {
 using namespace core;
 using namespace protocol;
 using testing::ElementsAre;
+using testing::EndsWith;
 using Rows = std::vector<std::uint64_t>;
 
 /// Writes the records of a job whose engine 1 has workers 2 and 3, and keeps the first violation.
@@ -33,7 +35,20 @@ class Invariants : public testing::Test {
   void train(int step, const Rows& rows) {
     update(step - 1);
     sample(step, rows);
-    write(StepRecord{step, rows, step - 1, step - 1});
+    const auto first = static_cast<std::uint64_t>(2 * (step - 1));
+    write(StepRecord{step, rows, step - 1, step - 1, {}, {first, first + 1}});
+  }
+  /// These three are for a job that streams, where each row is at the position of its number.
+  void take(int step, const Rows& positions) {
+    write(StepRecord{step, positions, step - 1, step - 1, {}, positions});
+  }
+  void drop(std::uint64_t position) { write(FilteredRecord{0, position, position}); }
+  void carry(int step, std::uint64_t next, const Rows& positions) {
+    Checkpoint checkpoint{Version{step}, next};
+    for (const std::uint64_t position : positions) {
+      checkpoint.carried.push_back({position});
+    }
+    write(checkpoint);
   }
   void recover(Remedy remedy, Peer peer, int version) {
     write(RecoveryRecord{remedy, peer, Version{version}});
@@ -49,7 +64,19 @@ class Invariants : public testing::Test {
     facts.servers = true;
     checker_ = Checker(facts);
   }
-  Rows committed_rows() const { return checker_.committed_rows(); }
+  void use_streaming() {
+    checker_ = Checker({.steps = 3,
+                        .prompts_per_step = 2,
+                        .data_rows = 99,
+                        .engine_ranks = 2,
+                        .max_staleness = 1,
+                        .streams = true});
+  }
+  Rows committed_rows() const {
+    Rows rows;
+    std::ranges::copy(checker_.committed() | std::views::values, std::back_inserter(rows));
+    return rows;
+  }
 
  private:
   static constexpr Facts kFacts{
@@ -184,7 +211,64 @@ TEST_F(Invariants, APromptIsTrainedOnceInAnEpoch) {
 
   train(1, {0, 1});
   write(Checkpoint{Version{1}, 4});
-  EXPECT_EQ(verdict(), "each_prompt_once: the checkpoint of version 1 is at position 4, after 2 prompts");
+  EXPECT_EQ(
+      verdict(),
+      "each_prompt_once: the checkpoint of version 1 is at position 4, and accounts 0 times for position 2");
+
+  update(0);
+  sample(1, {0, 1});
+  take(1, {1, 0});
+  EXPECT_EQ(verdict(), "each_prompt_once: step 1 has position 1 in the place of 0");
+}
+
+TEST_F(Invariants, AStreamMayTakeAnotherCourseAfterAResume) {
+  use_streaming();
+  take(1, {0, 3});
+  drop(2);
+  drop(4);
+  carry(1, 6, {1, 4, 5});
+  take(2, {1, 6});
+  start(1);
+  take(2, {1, 4});
+  drop(6);
+  take(3, {5, 7});
+  carry(3, 8, {});
+  EXPECT_THAT(committed_rows(), ElementsAre(0, 1, 3, 4, 5, 7));
+  EXPECT_EQ(verdict(), "");
+}
+
+TEST_F(Invariants, APositionIsTrainedDroppedOrCarriedOnce) {
+  const auto after_step_one = [&](const std::function<void()>& more) {
+    use_streaming();
+    take(1, {0, 2});
+    more();
+    return verdict();
+  };
+  EXPECT_EQ(after_step_one([&] { take(2, {1, 2}); }),
+            "each_prompt_once: step 2 has position 2, which step 1 has trained");
+  EXPECT_EQ(after_step_one([&] {
+              drop(1);
+              carry(1, 3, {});
+              start(1);
+              take(2, {1, 3});
+            }),
+            "each_prompt_once: step 2 has position 1, which step 1 has dropped");
+  EXPECT_THAT(after_step_one([&] { carry(1, 3, {}); }), EndsWith("accounts 0 times for position 1"));
+  EXPECT_THAT(after_step_one([&] { carry(1, 3, {1, 1}); }), EndsWith("accounts 2 times for position 1"));
+  EXPECT_THAT(after_step_one([&] { carry(1, 3, {1, 2}); }), EndsWith("accounts 2 times for position 2"));
+  EXPECT_THAT(after_step_one([&] { carry(1, 2, {1}); }), EndsWith("accounts 1 times for position 2"));
+  EXPECT_EQ(after_step_one([&] { take(2, {3, 4}); }),
+            "no_starvation: position 1 still waits after step 2, and step 1 trained position 2");
+}
+
+TEST_F(Invariants, CutSamplesMayFollowAPauseButNotACopy) {
+  use_streaming();
+  update(0);
+  phase(2, 1, Phase::pause);
+  sample(1, {0});
+  phase(3, 1, Phase::copy);
+  sample(1, {0});
+  EXPECT_EQ(verdict(), "gate: engine 1 gave tokens of version 0, which worker 3 has not verified");
 }
 
 TEST_F(Invariants, TokensAreWithinTheStalenessBound) {
@@ -214,6 +298,9 @@ TEST_F(Invariants, StepsComeInOrder) {
 
   write(Checkpoint{Version{1}, 2});
   EXPECT_EQ(verdict(), "step_order: a checkpoint of version 1 follows step 0");
+
+  write(EvalRecord{Version{1}});
+  EXPECT_EQ(verdict(), "step_order: an evaluation of version 1 follows step 0");
 
   train(1, {0, 1});
   write(End{});

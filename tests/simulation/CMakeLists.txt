@@ -1,4 +1,4 @@
 baton_test(simulation "baton_core;baton_worker;baton_invariants;baton_scenario"
-  client.cpp coordinator.cpp draw.cpp engine.cpp fate.cpp gate_watch.cpp group.cpp judge.cpp process.cpp
-  script.cpp server.cpp setup.cpp simulation.cpp simulation_test.cpp soundness.cpp task.cpp trainer.cpp
-  worker.cpp worker_steps.cpp world.cpp)
+  client.cpp coordinator.cpp draw.cpp engine.cpp engine_decoding.cpp fate.cpp gate_watch.cpp group.cpp judge.cpp
+  process.cpp sample_watch.cpp script.cpp server.cpp setup.cpp simulation.cpp simulation_test.cpp soundness.cpp
+  task.cpp tokens.cpp trainer.cpp worker.cpp worker_steps.cpp world.cpp)

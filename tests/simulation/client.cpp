@@ -69,6 +69,10 @@ void Client::transmit(Site direction, Envelope envelope) {
     // A reply that passes the notices before it, or comes again, disturbs them as well.
     world_.judge.notice_disturbed();
   }
+  if ((luck.kind == Kind::lose || luck.kind == Kind::reorder) &&
+      std::holds_alternative<Generate>(envelope.body)) {
+    world_.judge.samples().lose_a_request();
+  }
   if (luck.kind == Kind::lose) {
     return;
   }

@@ -139,6 +139,12 @@ void Coordinator::carry_out(core::Send& send) {
       std::holds_alternative<Sleep>(body) && core_->snapshot().stage == name_of(core::Stage::make_room)) {
     world_.judge.count(Branch::room_made);
   }
+  if (const auto* pause = std::get_if<PauseGeneration>(&body);
+      pause != nullptr && pause->abort && core_->snapshot().stage == name_of(core::Stage::shed)) {
+    world_.judge.count(Branch::shed);
+    world_.judge.outline(name_of(send.peer) + " sheds its samples");
+  }
+  world_.judge.samples().sent(body);
   if (roster_.send(send.peer, send.envelope)) {
     heard_.at(send.peer)->send_to_client(std::move(send.envelope));
   }

@@ -73,6 +73,31 @@ void Swarm::draw_shape() {
                   .republishes = 1 - flag(6),
                   .timing = random_.between(0, 999)};
   } while (!is_sound(job_.shape));
+  draw_rollouts();
+}
+
+void Swarm::draw_rollouts() {
+  Shape& shape = job_.shape;
+  const auto flag = [&](int odds) { return static_cast<int>(random_.one_in(odds)); };
+  shape.max_tokens = random_.pick(std::array{1, 1, 3, 6});
+  shape.unscorable = flag(4);
+  shape.slow_task = flag(3);
+  shape.saves_samples = flag(2);
+  if (random_.one_in(6)) {
+    shape.eval_sets = random_.between(1, 2);
+    shape.eval_every = random_.between(1, 3);
+  }
+  if (random_.one_in(3)) {
+    return;
+  }
+  shape.max_staleness = random_.pick(std::array{0, 1, 1, 2});
+  shape.oversample = random_.one_in(2) ? -1 : random_.between(0, 5);
+  shape.gpus = flag(2);
+  shape.max_batch = random_.one_in(2) ? shape.max_batch : random_.between(1, 4);
+  shape.filter = random_.one_in(4) ? random_.between(1, 3) : 0;
+  shape.turns = flag(4);
+  // A group can starve only in a longer job.
+  shape.steps += random_.one_in(12) ? 4 : 0;
 }
 
 void Swarm::draw_faults(bool only_blows) {

@@ -22,6 +22,7 @@ class Swarm {
 
  private:
   void draw_shape();
+  void draw_rollouts();
   void draw_faults(bool only_blows);
   protocol::Peer draw_victim(protocol::Peer near);
   int draw_gap();

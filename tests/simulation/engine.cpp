@@ -33,8 +33,13 @@ void Engine::perform(Action action, Version version, OnOutcome done) {
 worker::Outcome Engine::apply(Action action, Version version) {
   if (action == Action::pause || action == Action::abort) {
     version_.reset();
+    stop_decoding();
+    if (action == Action::abort) {
+      abort_requests();
+    }
   } else if (action == Action::resume) {
     version_ = version;
+    begin_step("decode");
   } else if (action == Action::sleep_weights || action == Action::wake_weights) {
     set_awake(Holding::engine_weights, action == Action::wake_weights);
   } else if (action == Action::sleep_kv_cache || action == Action::wake_kv_cache) {
@@ -64,29 +69,6 @@ void Engine::move_memory(Holding holding, bool awake) {
   }
 }
 
-void Engine::generate(Generate request, std::function<void(Message)> done) {
-  work("generate", kLongWork, true,
-       [this, samples = std::move(request.samples), done = std::move(done)](bool ok) mutable {
-         if (!ok) {
-           return answer([done] { done(Error{ErrorCode::failed, "the engine failed"}); });
-         }
-         require_awake();
-         if (!version_) {
-           violate("gate", "{} is sent samples while it is paused", name_of(peer()));
-         }
-         world_.judge.generating(peer().index, *version_, arena_.weights());
-         for (Sample& sample : samples) {
-           sample.response = {static_cast<std::int32_t>(mix(arena_.weights(), sample.seed) >> 33U)};
-           sample.logprobs = {-1};
-           sample.versions = {format_as(*version_)};
-           sample.finish = Finish::stop;
-         }
-         answer([done = std::move(done), samples = std::move(samples)]() mutable {
-           done(Samples{std::move(samples)});
-         });
-       });
-}
-
 void Engine::work(std::string_view what, Span span, bool in_lockstep, std::function<void(bool)> then) {
   after({}, [=, this, then = std::move(then)]() mutable {
     queue_work([=, this, then = std::move(then)]() mutable {
@@ -103,8 +85,12 @@ void Engine::work(std::string_view what, Span span, bool in_lockstep, std::funct
 }
 
 void Engine::answer(Job job) {
-  worker_.after(std::chrono::microseconds(kWire.least_us), std::move(job));
+  tell_worker(std::move(job));
   end_work();
+}
+
+void Engine::tell_worker(Job job) {
+  worker_.after(std::chrono::microseconds(kWire.least_us), std::move(job));
 }
 
 void Engine::require_awake() const {

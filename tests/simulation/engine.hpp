@@ -8,9 +8,12 @@ namespace baton::simulation {
 
 using OnOutcome = std::function<void(worker::Outcome)>;
 
-/// Stands in for one rank's engine process. Each answer is given on its worker.
+/// Stands in for one rank's engine process: its commands (engine.cpp), and its decoding, a token at a time
+/// and in step with the other ranks (engine_decoding.cpp). Each answer is given on its worker.
 class Engine : public Process {
  public:
+  using OnAnswer = std::function<void(protocol::Message)>;
+
   Engine(World& world, Process& worker, const Arena& arena)
       : Process(world, {protocol::PeerRole::engine, worker.peer().index}), worker_(worker), arena_(arena) {}
 
@@ -18,8 +21,7 @@ class Engine : public Process {
   virtual void perform(worker::Action action, protocol::Version version, OnOutcome done);
   /// The worker no longer waits for what it has asked.
   virtual void abandon_calls() {}
-  /// A token follows from the weights and the sample's seed.
-  void generate(protocol::Generate request, std::function<void(protocol::Message)> done);
+  void generate(protocol::Generate request, OnAnswer done);
 
  protected:
   virtual worker::Outcome apply(worker::Action action, protocol::Version version);
@@ -28,17 +30,42 @@ class Engine : public Process {
   core::Holdings awake_;
 
  private:
+  struct Request {
+    protocol::Generate body;
+    OnAnswer done;
+    /// The same on every rank.
+    std::uint64_t key;
+    /// The samples that it began to decode with, as a sum of hashes. 0 until it has begun.
+    std::uint64_t company = 0;
+  };
+
   /// `then` is told whether it went well, and ends the work.
   void work(std::string_view what, Span span, bool in_lockstep, std::function<void(bool)> then);
   void set_awake(core::Holding holding, bool awake);
   void answer(Job job);
+  void tell_worker(Job job);
   void require_awake() const;
+
+  void begin_step(std::string_view cue);
+  void meet_ranks();
+  void decode(const std::vector<std::uint64_t>& keys);
+  void sample_token(protocol::Sample& sample, const Request& request);
+  /// Whether it has the request, and may begin it.
+  bool can_decode(std::uint64_t key) const;
+  void stop_decoding();
+  void abort_requests();
+  void fail_requests();
+  void answer_request(Request& request, protocol::Message body);
 
   Process& worker_;
   const Arena& arena_;
   Group* group_ = nullptr;
   /// What it names in its samples. Nothing while it is paused.
   std::optional<protocol::Version> version_;
+  std::vector<Request> requests_;
+  enum class Step { none, computing, waiting_for_ranks } step_ = Step::none;
+  /// Grows when a step ends or is given up.
+  int steps_ = 0;
 };
 
 }  // namespace baton::simulation

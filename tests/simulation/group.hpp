@@ -19,11 +19,21 @@ class Group {
   void all_reduce(Process& rank, std::uint64_t value, protocol::Duration limit, Done done);
   void mourn(const Process& dead);
 
+  /// In the order of their ranks.
+  template <class Role>
+  std::vector<Role*> members() const {
+    std::vector<Role*> ranks;
+    for (const auto& [peer, member] : members_) {
+      ranks.push_back(static_cast<Role*>(member));
+    }
+    return ranks;
+  }
+
  private:
   void end_round(std::optional<std::uint64_t> sum);
 
   std::size_t size_;
-  std::map<protocol::Peer, const Process*> members_;
+  std::map<protocol::Peer, Process*> members_;
   std::vector<std::pair<Process*, Done>> waiting_;
   std::uint64_t sum_ = 0;
   int round_ = 0;

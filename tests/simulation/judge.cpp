@@ -1,5 +1,7 @@
 #include "tests/simulation/judge.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "tests/simulation/setup.hpp"
@@ -25,16 +27,13 @@ Judge::Judge(const Shape& shape, const core::Setup& setup, const Disk& disk, std
       lineage_(std::move(lineage)),
       detail_(detail),
       outcome_(outcome),
-      as_happened_({.steps = shape.steps,
-                    .prompts_per_step = shape.prompts,
-                    .data_rows = static_cast<std::uint64_t>(shape.rows),
-                    .engine_ranks = shape.engine_ranks,
-                    .offload = shape.offload != 0,
-                    .servers = shape.servers != 0}) {}
+      samples_(shape_, lineage_, outcome.tally),
+      as_happened_(facts_of(shape)) {}
 
 void Judge::begin_run() {
   uphold(as_happened_.start(checkpoint()));
   as_logged_ = as_happened_;
+  samples_.return_to(disk_.journal.checkpoint);
   memory_.assign(shape_.devices, {});
   restarts_.clear();
   retired_ = 0;
@@ -60,12 +59,12 @@ void Judge::check_result() const {
   if (disk_.model != weights_of(Version{shape_.steps})) {
     violate("result", "the job says that it is done, and has not saved the weights of an unbroken run");
   }
-  const std::vector<std::uint64_t> rows = as_happened_.committed_rows();
-  for (std::size_t position = 0; position < rows.size(); ++position) {
-    if (rows[position] != row_at(shape_, position)) {
-      violate("result", "row {} was trained at position {}", rows[position], position);
+  for (const auto& [position, row] : as_happened_.committed()) {
+    if (row != row_at(shape_, position)) {
+      violate("result", "row {} was trained at position {}", row, position);
     }
   }
+  samples_.check_result();
 }
 
 void Judge::phase_ended(int device, const PhaseEnded& phase) {
@@ -82,6 +81,8 @@ void Judge::worker_fired(const Fault& fault) {
 void Judge::trained(Version version, Weights weights) {
   if (format_as(version) == std::ssize(lineage_)) {
     lineage_.push_back(weights);
+  } else if (!shape_.is_plain()) {
+    lineage_.at(format_as(version)) = weights;
   } else if (weights != weights_of(version)) {
     violate("training", "step {} gave other weights than in an unbroken run", version);
   }
@@ -119,7 +120,10 @@ void Judge::on(const core::RecoveryRecord& record) {
   const Branch restart = record.peer.role == PeerRole::task ? Branch::task_restart : Branch::engine_restart;
   count(std::array{Branch::retry, restart, Branch::retire, Branch::roll_back}.at(
       static_cast<std::size_t>(record.remedy)));
-  step_ = record.remedy == core::Remedy::roll_back ? format_as(record.version) : step_;
+  if (record.remedy == core::Remedy::roll_back) {
+    step_ = format_as(record.version);
+    samples_.return_to(disk_.journal.checkpoint);
+  }
 }
 
 void Judge::on(const Fault& fault) {
@@ -136,7 +140,11 @@ void Judge::on(const core::UnfiredFault& record) {
 }
 
 void Judge::on(const core::StepRecord& record) {
-  outline(fmt::format("step {}", record.step));
+  outline(shape_.is_plain()
+              ? fmt::format("step {}", record.step)
+              : fmt::format("step {}: positions {}, versions {} to {}", record.step,
+                            fmt::join(record.positions, " "), record.oldest_version, record.newest_version));
+  samples_.on(record);
   if (shape_.saves_checkpoints != 0 && step_ % shape_.checkpoint_every == 0 &&
       checkpoint() != Version{step_}) {
     violate("checkpoint", "step {} ends, and step {} has had no checkpoint", record.step, step_);
@@ -147,6 +155,16 @@ void Judge::on(const core::StepRecord& record) {
   step_ = record.step;
 }
 
+void Judge::on(const core::FilteredRecord& record) {
+  outline(fmt::format("filtered {}", record.position));
+  samples_.on(record);
+}
+
+void Judge::on(const core::EvalRecord& record) {
+  outline(fmt::format("set {} evaluated on version {}", record.set, record.version));
+  samples_.on(record);
+}
+
 void Judge::on(const core::CheckpointBegun& record) {
   if (record.version == checkpoint()) {
     violate("checkpoint", "the folder of the last checkpoint, version {}, is emptied", record.version);
@@ -154,7 +172,16 @@ void Judge::on(const core::CheckpointBegun& record) {
 }
 
 void Judge::on(const core::Checkpoint& record) {
-  outline(fmt::format("checkpoint {}", record.version));
+  std::string carried;
+  for (const CarriedGroup& group : record.carried) {
+    std::size_t tokens = 0;
+    for (const Sample& sample : group.samples) {
+      tokens += sample.response.size();
+    }
+    carried += tokens == 0 ? "" : fmt::format(", position {} with {} tokens", group.position, tokens);
+  }
+  outline(fmt::format("checkpoint {}{}", record.version, carried));
+  samples_.on(record);
   Disk::Folder named;
   for (const StoredFile& file : record.files) {
     named[file.name] = weights_of(record.version);

@@ -7,6 +7,7 @@
 #include "tests/invariants/checker.hpp"
 #include "tests/simulation/disk.hpp"
 #include "tests/simulation/outcome.hpp"
+#include "tests/simulation/sample_watch.hpp"
 
 namespace baton::simulation {
 
@@ -18,7 +19,8 @@ template <class... Args>
 /// Holds what the core records against what really happens, over all of a job's runs.
 class Judge {
  public:
-  /// `lineage` has the weights of each version in an unbroken run. Versions that it lacks are added.
+  /// `lineage` has the weights of each version in an unbroken run. Versions that it lacks are added. Unless
+  /// the schedule is plain, a step that comes again may give other weights.
   Judge(const Shape& shape, const core::Setup& setup, const Disk& disk, std::vector<Weights> lineage,
         Detail detail, Outcome& outcome);
 
@@ -37,8 +39,11 @@ class Judge {
   void allocate(int device, core::Holding holding);
   void free(int device, core::Holding holding) { memory_[device].used.erase(holding); }
 
+  SampleWatch& samples() { return samples_; }
+
   void count(Branch branch) { ++outcome_.tally[static_cast<std::size_t>(branch)]; }
   bool shows(Detail detail) const { return detail_ >= detail; }
+  void outline(std::string line, const std::string& reason = "");
   void show(std::string line) { outcome_.trace.push_back(std::move(line)); }
 
   const std::vector<Weights>& lineage() const { return lineage_; }
@@ -56,6 +61,8 @@ class Judge {
   void on(const protocol::Fault& fault);
   void on(const core::UnfiredFault& record);
   void on(const core::StepRecord& record);
+  void on(const core::FilteredRecord& record);
+  void on(const core::EvalRecord& record);
   void on(const core::CheckpointBegun& record);
   void on(const core::Checkpoint& record);
   void on(const core::End& record);
@@ -63,7 +70,6 @@ class Judge {
 
   void hold_to_policy(const core::RecoveryRecord& record);
   void require_unfired(const protocol::Fault& fault) const;
-  void outline(std::string line, const std::string& reason = "");
   protocol::Version checkpoint() const;
   Weights weights_of(protocol::Version version) const { return lineage_.at(format_as(version)); }
 
@@ -73,6 +79,7 @@ class Judge {
   std::vector<Weights> lineage_;
   Detail detail_;
   Outcome& outcome_;
+  SampleWatch samples_;
   /// The first takes phases from the workers themselves, and the second from the core's records.
   invariants::Checker as_happened_;
   std::optional<invariants::Checker> as_logged_;

@@ -12,7 +12,9 @@ namespace baton::simulation {
 /// Paths that few runs take, and that a test of many must show to have run.
 BOOST_DEFINE_ENUM_CLASS(Branch, retry, engine_restart, task_restart, worker_relaunch, retire, republish,
                         roll_back, resume, torn_checkpoint, checkpoint_on_signal, dismissed_unheard,
-                        spoilt_server, room_made, rehearsed_fault, unfired_fault)
+                        spoilt_server, room_made, rehearsed_fault, several_versions, at_the_bound,
+                        tokens_carried, filtered, kept_despite_filter, unscorable, cancelled, shed, evaluated,
+                        unfired_fault)
 
 using Tally = std::array<std::uint64_t, static_cast<std::size_t>(Branch::unfired_fault) + 1>;
 

@@ -42,7 +42,7 @@ Shape read_shape(const Words& words) {
 
 }  // namespace
 
-const std::array<ShapeField, 22> kShapeFields{{{"devices", &Shape::devices},
+const std::array<ShapeField, 34> kShapeFields{{{"devices", &Shape::devices},
                                                {"trainer_devices", &Shape::trainer_devices},
                                                {"engine_ranks", &Shape::engine_ranks},
                                                {"servers", &Shape::servers},
@@ -63,6 +63,18 @@ const std::array<ShapeField, 22> kShapeFields{{{"devices", &Shape::devices},
                                                {"sharded", &Shape::sharded},
                                                {"saves_checkpoints", &Shape::saves_checkpoints},
                                                {"republishes", &Shape::republishes},
+                                               {"max_tokens", &Shape::max_tokens},
+                                               {"max_staleness", &Shape::max_staleness},
+                                               {"oversample", &Shape::oversample},
+                                               {"gpus", &Shape::gpus},
+                                               {"max_batch", &Shape::max_batch},
+                                               {"filter", &Shape::filter},
+                                               {"unscorable", &Shape::unscorable},
+                                               {"turns", &Shape::turns},
+                                               {"slow_task", &Shape::slow_task},
+                                               {"saves_samples", &Shape::saves_samples},
+                                               {"eval_sets", &Shape::eval_sets},
+                                               {"eval_every", &Shape::eval_every},
                                                {"timing", &Shape::timing}}};
 
 std::string to_text(const Mishap& mishap) {

@@ -46,6 +46,22 @@ struct Shape {
   int sharded = 0;
   int saves_checkpoints = 1;
   int republishes = 1;
+  int max_tokens = 1;
+  int max_staleness = 0;
+  /// -1 leaves it unset.
+  int oversample = -1;
+  int gpus = 0;
+  int max_batch = 64;
+  /// The most groups that are dropped in a step. 0 is no filter.
+  int filter = 0;
+  /// Some samples get no reward.
+  int unscorable = 0;
+  int turns = 0;
+  /// Rewards and turns take as long as a token.
+  int slow_task = 0;
+  int saves_samples = 0;
+  int eval_sets = 0;
+  int eval_every = 2;
   /// Seeds how long each message and each piece of work takes.
   int timing = 0;
 
@@ -53,11 +69,13 @@ struct Shape {
     return {devices, devices - trainer_devices, trainer_devices > 0 ? trainer_devices : devices, engine_ranks,
             servers != 0};
   }
+  /// Whether its weights must be the same whatever happens.
+  bool is_plain() const { return max_staleness == 0 && oversample <= 0 && gpus + filter + turns == 0; }
   bool operator==(const Shape&) const = default;
 };
 
 using ShapeField = std::pair<const char*, int Shape::*>;
-extern const std::array<ShapeField, 22> kShapeFields;
+extern const std::array<ShapeField, 34> kShapeFields;
 
 /// Where a mishap can come: at a message `to` or `from` a peer, `in` its work, as it `ends`, or just before
 /// the coordinator carries out an `effect` that is no message.

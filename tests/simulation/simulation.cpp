@@ -31,7 +31,7 @@ bool ends_by_policy(const World& world, const Coordinator& coordinator) {
 
 bool must_survive(const World& world, const Coordinator& coordinator) {
   const auto& [mishaps, faults] = world.troubles;
-  if (mishaps.empty() && faults.empty()) {
+  if (world.troubles.are_none()) {
     return true;
   }
   return world.shape.halt == 0 && world.shape.max_restarts >= kGenerousRestarts &&
@@ -73,12 +73,20 @@ std::vector<Weights> play(Fate& fate, std::vector<Weights> lineage, Detail detai
 }
 
 /// From a run on one device, so the result must not depend on the placement either.
-const std::vector<Weights>& unbroken_lineage(const Shape& shape) {
-  static std::map<std::array<int, 4>, std::vector<Weights>> known;
-  std::vector<Weights>& lineage = known[{shape.steps, shape.prompts, shape.samples, shape.rows}];
-  if (lineage.empty()) {
-    Fate calm(Script{
-        {.steps = shape.steps, .prompts = shape.prompts, .samples = shape.samples, .rows = shape.rows}});
+std::vector<Weights> unbroken_lineage(const Shape& shape) {
+  if (!shape.is_plain()) {
+    return {kFirstWeights};
+  }
+  static std::map<std::array<int, 5>, std::vector<Weights>> known;
+  std::vector<Weights>& lineage =
+      known[{shape.prompts, shape.samples, shape.rows, shape.max_tokens, shape.unscorable}];
+  if (std::ssize(lineage) <= shape.steps) {
+    Fate calm(Script{{.steps = shape.steps,
+                      .prompts = shape.prompts,
+                      .samples = shape.samples,
+                      .rows = shape.rows,
+                      .max_tokens = shape.max_tokens,
+                      .unscorable = shape.unscorable}});
     Outcome unused;
     lineage = play(calm, {kFirstWeights}, Detail::none, unused);
   }

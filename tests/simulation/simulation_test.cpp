@@ -115,7 +115,8 @@ TEST(Simulation, EveryFaultFiresOnceAndTheJobGetsDone) {
   for (Shape shape :
        {Shape{.devices = 2}, Shape{.devices = 2, .engine_ranks = 2},
         Shape{.devices = 3, .trainer_devices = 1}, Shape{.devices = 2, .engine_ranks = 2, .servers = 1},
-        Shape{.devices = 3, .trainer_devices = 1, .engine_ranks = 2, .servers = 1}}) {
+        Shape{.devices = 3, .trainer_devices = 1, .engine_ranks = 2, .servers = 1},
+        Shape{.devices = 2, .max_tokens = 3, .max_staleness = 1}}) {
     shape.offload = 1;
     shape.compressed_tensors = 1;
     shape.max_restarts = kGenerousRestarts;

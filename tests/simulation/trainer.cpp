@@ -1,5 +1,7 @@
 #include "tests/simulation/trainer.hpp"
 
+#include "tests/simulation/tokens.hpp"
+
 namespace baton::simulation {
 namespace {
 
@@ -16,7 +18,8 @@ std::uint64_t gradient_of(const Batch& batch) {
   for (const protocol::Group& group : batch.groups) {
     for (std::size_t index = 0; index < group.samples.size(); ++index) {
       const Sample& sample = group.samples[index];
-      sum += mix(mix(sample.row, sample.response.at(0)), static_cast<std::uint64_t>(group.rewards.at(index)));
+      sum += mix(hash_of_context(sample, sample.response.size()),
+                 static_cast<std::uint64_t>(group.rewards.at(index)));
     }
   }
   return sum;

@@ -34,6 +34,8 @@ struct Luck {
 struct Troubles {
   std::vector<Kind> mishaps;
   std::vector<protocol::FaultAction> faults;
+
+  bool are_none() const { return mishaps.empty() && faults.empty(); }
 };
 
 /// One `baton run`: its clock, and its processes alive or dead.
