@@ -5,7 +5,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -68,11 +67,6 @@ class Inputs:
             self.prepare()
         assert (caught.value.reply.code, caught.value.reply.key) == ("bad_input", key)
         return str(caught.value)
-
-
-def sample(response, row=0, finish="length"):
-    tokens = np.array(response, np.int32)
-    return wire.Sample(0, row, 0, tokens, tokens, tokens.astype(np.float32), tokens, finish)
 
 
 @pytest.fixture

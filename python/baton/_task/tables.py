@@ -76,6 +76,8 @@ class Tables:
     def _load(self, file: File, load: Callable[[Path], datasets.Dataset]) -> datasets.Dataset:
         with _blamed(self._key, file.name):
             table = load(file.path)
+        # Arrow would keep, for the rest of the job, the memory in which it decoded the file.
+        pyarrow.default_memory_pool().release_unused()
         for name, feature in table.features.items():
             if _holds_media(feature):
                 raise bad_input(
