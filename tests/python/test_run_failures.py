@@ -104,10 +104,12 @@ def test_a_loop_that_skips_its_work_is_no_success(tmp_path, loop, complaint):
     assert complaint in job.stderr
 
 
-def test_a_reward_that_fails_names_itself(tmp_path):
+def test_a_reward_that_fails_on_every_sample_stops_the_job_and_names_itself(tmp_path):
     (tmp_path / "reward.py").write_text("def score(sample):\n    return 1 / 0\n")
     job = Job(tmp_path, "reward.function=reward.py:score").finish(1)
+    assert "reward.py:score, on row" in job.stderr.splitlines()[-1]
     assert "ZeroDivisionError" in job.stderr.splitlines()[-1]
+    assert job.events("step") == job.events("recovery") == []
 
 
 def test_ctrl_c_ends_a_job_that_a_hangup_under_nohup_does_not(tmp_path):

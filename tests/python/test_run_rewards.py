@@ -252,5 +252,45 @@ def test_equal_rewards_keeps_such_groups_out_of_every_step(tmp_path):
 def test_the_tools_example_learns_to_use_its_calculator(tmp_path):
     job = Job(tmp_path, file=ROOT / "examples/tools/job.yaml").finish()
     for name in "reward/of/right_digits", "reward/of/used_the_tool":
-        assert mean(job.metric(name)[:3]) < 0.25
+        assert job.metric(name)[0] < 0.25
         assert mean(job.metric(name)[-10:]) > 0.8
+
+
+@full
+def test_episodes_stay_whole_across_updates_evaluations_a_lost_task_and_a_resume(tmp_path):
+    example = ROOT / "examples/tools"
+    write(
+        tmp_path / "user.py",
+        """
+        import asyncio
+        async def rollout(episode):
+            turns = []
+            for number in range(3):
+                turns.append((await episode.generate(max_new_tokens=5)).tokens)
+                await asyncio.sleep(0.3 * (episode.row % 5 == 0))
+                episode.append([number])
+            episode.metadata["response"] = [token for n, turn in enumerate(turns) for token in (*turn, n)]
+        def score(sample):
+            assert list(sample.response_tokens) == sample.metadata["response"]
+            return sample.response.count("7")
+        """,
+    )
+    sections = {
+        "data": {"path": str(example / "prompts.jsonl")},
+        "reward": {"function": "user.py:score"},
+        "rollout": {"function": "user.py:rollout", "max_new_tokens": 20},
+        "schedule": {"steps": 5, "max_staleness": 2},
+        "cluster": {"devices": 2, "placement": "separate"},
+        "eval": {"sets": [{"name": "held", "path": f"{example}/prompts.jsonl@[0:4]"}], "every": 3},
+    }
+    crash = "faults=[{at: train, role: task, version: 2, action: crash}]"
+    assert len(run(tmp_path, crash, **sections).finish(recovers=True).restarts()) == 1
+    job = run(tmp_path, "schedule.steps=8", **sections).finish(recovers=True)
+    assert job.metric("reward/error") == [0] * 8
+    assert 0 < max(job.metric("rollout/staleness_max")) <= 2
+    rows = [row for event in job.events("step") for row in event["prompts"]]
+    assert len(set(rows)) == len(rows) == 32
+    for one in (one for step in range(1, 9) for one in saved_samples(job, step)):
+        pairs = zip(one["response_tokens"], one["versions"], strict=True)
+        assert [token for token, version in pairs if version < 0] == [0, 1, 2]
+    assert {row["reward/unscored"] for row in read_lines(job.run_dir / "eval.jsonl")} == {0}

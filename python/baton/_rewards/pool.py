@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import socket
+import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -63,10 +64,9 @@ class _Member:
     def holder(self) -> _Work | None:
         return self.work.get(self.pulse.read()[1])
 
-    def is_overdue(self) -> bool:
-        """Counts ticks and not time, so that a pause of the task process is no reward's fault."""
+    def is_overdue(self, elapsed_s: float) -> bool:
         reading = self.pulse.read()
-        self.stalled_s = self.stalled_s + _TICK_S if reading == self.reading and self.work else 0.0
+        self.stalled_s = self.stalled_s + elapsed_s if reading == self.reading and self.work else 0.0
         self.reading = reading
         _, call, seconds_left = reading
         if holder := self.work.get(call):
@@ -126,7 +126,7 @@ class Pool:
                 member.send(work.call)
             self._queue.popleft()
         if self._ticker is None and any(member.work for member in self._members):
-            self._ticker = asyncio.get_running_loop().call_later(_TICK_S, self._tick)
+            self._ticker = asyncio.get_running_loop().call_later(_TICK_S, self._tick, time.monotonic())
 
     def _can_take(self, member: _Member, work: _Work) -> bool:
         if not member.work:
@@ -137,9 +137,11 @@ class Pool:
         # A call must not queue behind a slow one while another process might come free.
         return latest.is_waiting or self._size == 1
 
-    def _tick(self) -> None:
+    def _tick(self, since: float) -> None:
         self._ticker = None
-        for member in [member for member in self._members if member.is_overdue()]:
+        # A pause of the task process is no reward's fault.
+        elapsed_s = min(time.monotonic() - since, 2 * _TICK_S)
+        for member in [member for member in self._members if member.is_overdue(elapsed_s)]:
             self._replace(member, member.holder(), timed_out=True)
         self._dispatch()
 
