@@ -113,7 +113,7 @@ class Channel:
         zmq.select([self._socket, *descriptors], [], [], None if seconds == inf else seconds)
 
     def fileno(self) -> int:
-        """For an event loop. It signals edges only, so `poll` must also follow each `reply`."""
+        """For an event loop. It signals edges only, so `poll` must also follow whatever is sent."""
         return self._socket.fileno()
 
     def poll(self, wait: bool) -> None:

@@ -210,6 +210,11 @@ class Scores(Message):
     metrics: dict[str, float | None] | None = None
 
 
+class PhaseStarted(Message):
+    version: int
+    phase: str
+
+
 class TakeTurn(Message):
     sample: Sample
     eval_set: int | None = None

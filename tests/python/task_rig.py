@@ -26,7 +26,7 @@ class TaskProcess:
         port = self._router.bind_to_random_port("tcp://127.0.0.1")
         self.process = subprocess.Popen([sys.executable, "-m", "baton._task", f"tcp://127.0.0.1:{port}"])
         self._ids = itertools.count(1)
-        self.replies = {}
+        self.replies, self.notices = {}, []
         self._peer, *frames = self._router.recv_multipart()
         hello = decode(frames)
         assert hello.body == wire.Hello("task", 0)
@@ -47,8 +47,11 @@ class TaskProcess:
     def reply(self, number):
         while number not in self.replies:
             envelope = decode(self._router.recv_multipart()[1:])
-            assert envelope.reply_to not in self.replies
-            self.replies[envelope.reply_to] = envelope.body
+            if envelope.reply_to is None:
+                self.notices.append(envelope.body)
+            else:
+                assert envelope.reply_to not in self.replies
+                self.replies[envelope.reply_to] = envelope.body
         return self.replies[number]
 
     def ask(self, body):
@@ -73,7 +76,7 @@ class Rig:
             "reward": {"function": self.function("score"), "functions": [], "style": "auto"}
             | {"options": None, "processes": 1, "timeout": 100},
             "rollout": {"max_new_tokens": 8, "samples_per_prompt": 4, "temperature": 1.0}
-            | {"function": None, "filter": None},
+            | {"function": None, "filter": None, "timeout": 100},
             "schedule": {"steps": 9},
             "eval": {"sets": [], "temperature": None},
             "cluster": {"device": "cpu"},

@@ -127,6 +127,16 @@ except asyncio.CancelledError:
     assert task.notes() == ["'ended'"] * 3
 
 
+def test_the_deadline_is_for_each_turn_and_not_for_the_wait_for_tokens(task):
+    task.job["rollout"]["timeout"] = 0.5
+    prepare(task, "while (await episode.generate()).text == '7': pass\nawait asyncio.sleep(900)")
+    patient = Turns(task, 0)
+    error = Turns(task, 1).say([1])
+    assert error.code == "failed"
+    assert "rewards.py:rollout, on row 0, ran past rollout.timeout (0.5s)" in error.message
+    assert patient.say([7]).finish == "unfinished"
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [

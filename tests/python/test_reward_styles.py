@@ -225,3 +225,20 @@ def test_a_filter_that_fails_stops_the_job(task):
     task.prepare(DIGIT_OR_NONE + "def keep(samples, rewards): ...")
     error = task.ask(wire.Score(group("1")))
     assert "rewards.py:keep, on row 0, returned None, and not True or False" in error.message
+
+
+def test_a_filter_does_not_wait_for_the_rewards_of_all_later_groups(task):
+    task.job["rollout"]["filter"] = task.function("keep")
+    task.prepare("""
+        import itertools
+        calls = itertools.count()
+        def score(sample):
+            while not (HERE / "go").exists(): time.sleep(0.01)
+            return next(calls)
+        def keep(samples, rewards): return note(next(calls)) or True
+    """)
+    asked = [task.send(wire.Score(group(*"1" * size))) for size in (1, 2000)]
+    task.ask(wire.TakePrompts(0, 1))
+    (task.folder / "go").touch()
+    assert [task.reply(number).filtered for number in asked] == [False, False]
+    assert int(task.notes()[0]) < 1000

@@ -208,6 +208,21 @@ def test_prompts_are_served_and_samples_saved_while_a_reward_blocks(task):
     assert task.reply(blocked) == wire.Scores([1])
 
 
+@pytest.mark.parametrize("ending", ["return 1", "os._exit(1)"])
+def test_the_coordinator_hears_of_calls_that_end_before_their_group_does_but_not_of_each(task, ending):
+    task.prepare(f"""
+        def score(sample):
+            if sample.response == "5": time.sleep(1.1); {ending}
+            return 0
+    """)
+    task.process.notices.clear()
+    task.score("5")
+    [notice] = task.process.notices
+    assert (type(notice).__name__, notice.version, notice.phase) == ("PhaseStarted", 0, "score")
+    task.score(*"0" * 200)
+    assert len(task.process.notices) < 100
+
+
 def test_a_killed_reward_takes_its_subprocess_along(task):
     source = """
         import subprocess

@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,8 +77,9 @@ class _Member:
 
 
 class Pool:
-    def __init__(self, forks: ForkServer, job: dict[str, Any]) -> None:
+    def __init__(self, forks: ForkServer, job: dict[str, Any], on_call_ended: Callable[[], None]) -> None:
         self._forks = forks
+        self._on_call_ended = on_call_ended
         self._job = job
         self._size: int = job["reward"]["processes"]
         self._ids = itertools.count(Pulse.NOBODY + 1)
@@ -96,12 +98,15 @@ class Pool:
     def submit(
         self, function: int, seconds: float, group: Group, rewards: list[float | None] | None = None
     ) -> asyncio.Future[Done]:
-        """Cancelling the future ends the call."""
+        """Cancelling the future ends the call. A filter's, with `rewards`, goes first, as it ends a group."""
         if self._failure:
             raise self._failure
         work = _Work(Call(next(self._ids), function, seconds, group, rewards or []))
         work.done.add_done_callback(lambda _: self._withdraw(work) if work.done.cancelled() else None)
-        self._queue.append(work)
+        if rewards is None:
+            self._queue.append(work)
+        else:
+            self._queue.appendleft(work)
         self._fill()
         self._dispatch()
         return work.done
@@ -196,6 +201,7 @@ class Pool:
                         member.work[call].is_waiting = True
                     case Done(call):
                         _settle(member.work.pop(call), report)
+                        self._on_call_ended()
                     case Stuck(call):
                         self._replace(member, member.work[call], timed_out=True)
                 self._dispatch()
@@ -212,6 +218,7 @@ class Pool:
         lost = list(member.work.values())
         suspects = [culprit] if culprit else [work for work in lost if work.is_waiting] or lost[:1]
         for work in suspects:
+            self._on_call_ended()
             if culprit or work.is_suspect:
                 crash = Value("error", cause=f"ended its process, which {ending}")
                 _settle(work, Done(work.call.id, [Value("timeout") if timed_out else crash]))

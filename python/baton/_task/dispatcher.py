@@ -2,17 +2,31 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from baton._channel import Channel, Request, RequestError
-from baton._messages import CancelSamples, Error, Hello, Message, Ok, Prepare, SaveSamples, Score, TakeTurn
+from baton._messages import (
+    CancelSamples,
+    Error,
+    Hello,
+    Message,
+    Ok,
+    PhaseStarted,
+    Prepare,
+    SaveSamples,
+    Score,
+    TakeTurn,
+)
 from baton._rewards.forks import ForkServer
 from baton._rewards.pool import Pool
 from baton._rewards.scoring import Scorer
 from baton._task.episodes import Episodes
 from baton._task.service import Service
+
+_NOTICE_INTERVAL_S = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +41,7 @@ class Dispatcher:
         self._episodes: Episodes | None = None
         # With the samples whose cancellation ends each.
         self._under_way: dict[asyncio.Future[Any], Sequence[int]] = {}
+        self._next_notice = 0.0
         # Its own thread, since tools may fill the loop's.
         self._writer = ThreadPoolExecutor(1)
 
@@ -68,12 +83,19 @@ class Dispatcher:
         # The user's functions come first, since the rest may download a model.
         if self._pool:
             self._pool.close()
-        pool = self._pool = Pool(self._forks, job)
+        pool = self._pool = Pool(self._forks, job, self._show_progress)
         functions = await pool.start()
         episodes = Episodes(job["rollout"]["function"]) if job["rollout"]["function"] else None
         prepared = self._service.handle(request)
         self._scorer, self._episodes = Scorer(self._service.task, pool, functions), episodes
         return prepared
+
+    def _show_progress(self) -> None:
+        """Renews the coordinator's deadline, since many calls may end before any group is answered."""
+        if (now := time.monotonic()) >= self._next_notice:
+            self._next_notice = now + _NOTICE_INTERVAL_S
+            self._channel.notify(PhaseStarted(0, "score"))
+            asyncio.get_running_loop().call_soon(self._channel.poll, False)
 
     def _cancel(self, ids: set[int]) -> None:
         for work, samples in self._under_way.items():

@@ -41,6 +41,8 @@ class Episodes:
             run.resume(sample)
         else:
             raise RequestError("refused", f"no episode awaits the tokens of sample {sample.id}")
+        deadline = asyncio.get_running_loop().call_later(task.job["rollout"]["timeout"], run.time_out)
+        run.reply.add_done_callback(lambda _: deadline.cancel())
         run.reply.add_done_callback(lambda _: self._forget_if_over(sample.id, run))
         return run.reply
 
@@ -88,6 +90,12 @@ class _Run:
         self.is_over = True
         self.reply.cancel()
         self._running.cancel()
+
+    def time_out(self) -> None:
+        if not self.reply.done():
+            seconds = self._task.job["rollout"]["timeout"]
+            self._fail(f"ran past rollout.timeout ({seconds:g}s) without calling generate() or returning")
+            self._running.cancel()
 
     async def _run(self, function: Callable[..., Any]) -> None:
         try:
