@@ -22,8 +22,9 @@ def backward(model, batch):
     gap = logprobs.detach() - batch.logprobs[batch.response_mask]
     # With schedule.max_staleness above 0, older weights have sampled some of the tokens.
     fresh = batch.versions[batch.response_mask] == batch.step - 1
-    weights = torch.where(fresh, 1, gap.exp().clamp(max=2))
-    loss = -(weights * advantages.repeat_interleave(batch.response_mask.sum(dim=1)) * logprobs).mean()
+    advantages = advantages.repeat_interleave(batch.response_mask.sum(dim=1))
+    weights = torch.where(fresh | (advantages > 0), 1, gap.exp().clamp(max=1))
+    loss = -(weights * advantages * logprobs).mean()
     loss.backward()
     mismatch = {"logprob/mean_abs_diff": gap[fresh].abs().mean().item()} if fresh.any() else {}
     return {"loss": loss.item()} | mismatch

@@ -233,13 +233,21 @@ def test_clip_range_decides_which_tokens_are_clipped(groups):
     assert learner(clip_range=0.31).train(batch)["clip_fraction"] == 0
 
 
-@pytest.mark.parametrize(("likelier", "weight"), [(0.5, 0.5), (1.5, 1.5), (50, 2)])
-def test_stale_tokens_are_weighed_up_to_a_limit_and_not_clipped(groups, gradient, likelier, weight):
-    trainer, batch = learner(), batch_of(groups)
-    before = weights(trainer.model)
+@pytest.mark.parametrize(("likelier", "weight"), [(0.25, 0.25), (50, 1)])
+def test_stale_bad_tokens_count_less_once_unlikely_and_good_ones_in_full(groups, likelier, weight):
+    pair, trainer, model = groups[2].samples[:2], learner(), load_model(MODEL)
+    worse, better = (logprobs_alone(model, s.prompt.tolist(), s.response.tolist()) for s in pair)
+    tokens = len(worse) + len(better)
+    ((weight * worse.sum() - better.sum()) / tokens).backward()
+
+    batch = batch_of([wire.Group(pair, [0, 1])])
     metrics = trainer.train(dataclasses.replace(batch, step=5, logprobs=batch.logprobs - math.log(likelier)))
-    assert_close(before - weights(trainer.model), weight * gradient)
-    assert (metrics["clip_fraction"], metrics["off_policy/truncated"]) == (0, likelier > weight)
+    expected = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+    assert_close(weights(model) - weights(trainer.model), expected)
+    assert metrics["clip_fraction"] == 0
+    assert metrics["off_policy/weight"] == pytest.approx(
+        (weight * len(worse) + len(better)) / tokens, abs=1e-4
+    )
     assert "logprob/mean_abs_diff" not in metrics
 
 

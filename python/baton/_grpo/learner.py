@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 from baton import Batch, load_model
 from baton._grpo.forward import recompute_activations, response_logits
 from baton._grpo.metrics import TokenMeans
-from baton._grpo.objective import clipped_loss, importance_weights, kl_estimate
+from baton._grpo.objective import clipped_loss, kl_estimate, tapered_weights
 from baton._grpo.ranks import max_over_ranks, sharded_gradient_norm, sum_gradients, sum_over_ranks
 from baton._grpo.sharding import load_sharded
 from baton._grpo.shares import MicroBatch, cut_share
@@ -102,7 +102,7 @@ class Learner:
             start_logprobs = logprobs.detach()
         # A clip around older weights would silence the stale tokens that the steps since have moved.
         anchor = torch.where(part.stale, start_logprobs, part.sampled_logprobs)
-        weights, truncated = importance_weights(anchor, part.sampled_logprobs)
+        weights = tapered_weights(anchor, part.sampled_logprobs, part.advantages)
         loss, clipped = clipped_loss(
             logprobs, anchor, weights * part.advantages, self._settings["clip_range"]
         )
@@ -111,7 +111,7 @@ class Learner:
         means.add("logprob/mean_abs_diff", gap[~part.stale])
         means.add("off_policy/share", part.stale)
         means.add("off_policy/mean_abs_diff", gap[part.stale])
-        means.add("off_policy/truncated", truncated[part.stale])
+        means.add("off_policy/weight", weights[part.stale])
         if reference is not None:
             kl = kl_estimate(logprobs, reference)
             loss = loss + self._settings["kl_coefficient"] * kl

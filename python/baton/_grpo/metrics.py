@@ -14,7 +14,7 @@ _NAMES = (
     "logprob/mean_abs_diff",
     "off_policy/share",
     "off_policy/mean_abs_diff",
-    "off_policy/truncated",
+    "off_policy/weight",
 )
 
 

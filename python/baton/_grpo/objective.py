@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 _STD_EPSILON = 1e-6
-_MAX_IMPORTANCE = 2.0
 
 
 def group_advantages(rewards: Tensor, groups: Tensor) -> Tensor:
@@ -30,10 +29,10 @@ def clipped_loss(
     return torch.where(clipped, bounded, plain), clipped
 
 
-def importance_weights(start_logprobs: Tensor, sampled_logprobs: Tensor) -> tuple[Tensor, Tensor]:
-    """How much likelier each token has become since it was sampled, up to a limit, and which hit that."""
-    weights = (start_logprobs - sampled_logprobs).exp()
-    return weights.clamp(max=_MAX_IMPORTANCE), weights > _MAX_IMPORTANCE
+def tapered_weights(anchor_logprobs: Tensor, sampled_logprobs: Tensor, advantages: Tensor) -> Tensor:
+    """A bad token counts less as the model gives it up. A good one that it lost must still pull it back."""
+    importance = (anchor_logprobs - sampled_logprobs).exp()
+    return torch.where(advantages > 0, 1, importance.clamp(max=1))
 
 
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
