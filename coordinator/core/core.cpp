@@ -124,6 +124,10 @@ void Core::on_notice(Peer peer, const Message& notice) {
   if (const auto* last = std::get_if<GivingUp>(&notice); last != nullptr && peer.role == PeerRole::trainer) {
     on_giving_up(peer.index, *last);
   }
+  if (peer == kTask && std::holds_alternative<PhaseStarted>(notice)) {
+    // A group's rewards may queue behind many others.
+    streams_.renew(kTask, now_);
+  }
   if (peer.role != PeerRole::worker) {
     return;
   }

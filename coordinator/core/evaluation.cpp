@@ -9,15 +9,18 @@ namespace {
 
 using namespace protocol;
 
-/// Each part ends with engines that wait for its longest answer, so it is no smaller than a step.
+/// Each part ends with engines that wait for its longest answer, so it is about as large as a step.
 constexpr std::uint64_t kFewestSamplesInAPart = 4096;
+/// A part is saved in one message.
+constexpr std::uint64_t kMostSamplesInAPart = 16384;
 
 }  // namespace
 
 Evaluation::Evaluation(const job::Job& job, std::vector<std::uint64_t> rows, Version version)
     : settings_(job.eval), rows_(std::move(rows)), version_(version) {
   const auto step = static_cast<std::uint64_t>(job.rollout.prompts) * job.rollout.samples_per_prompt;
-  rows_in_a_part_ = std::max(step, kFewestSamplesInAPart) / settings_.samples_per_prompt;
+  rows_in_a_part_ =
+      std::clamp(step, kFewestSamplesInAPart, kMostSamplesInAPart) / settings_.samples_per_prompt;
 }
 
 bool Evaluation::is_due(const job::Job& job, Version version) {

@@ -144,7 +144,8 @@ void Core::on_started(Peer peer, const Message& reply) {
   } else {
     for (const Input& input : prepared->inputs.value_or(std::vector<Input>())) {
       if (std::ranges::count(setup_.inputs, input) == 0) {
-        stop(fmt::format("the task process was replaced, and {} has changed since the job began", input.key));
+        stop_soon(
+            fmt::format("the task process was replaced, and {} has changed since the job began", input.key));
         return;
       }
     }

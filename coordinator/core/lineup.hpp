@@ -28,6 +28,7 @@ class Lineup {
   void mark_ready(std::uint64_t position);
   void drop(std::uint64_t position);
 
+  bool lacks_ready_groups() const { return std::ssize(ready_) < prompts_; }
   bool can_fill() const;
   /// Takes out the ready groups that are due first, and returns them in order.
   std::vector<std::uint64_t> fill();

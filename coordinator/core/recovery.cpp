@@ -137,8 +137,9 @@ void Core::replace_task(const std::string& reason) {
     effects_.emplace_back(RecoveryRecord{Remedy::restart, kTask, version_, reason});
     dismiss(kTask, background_);
   } else {
-    stop(fmt::format("the task process has had its {} restarts (recovery.max_restarts). Its last failure: {}",
-                     limit, reason));
+    stop_soon(
+        fmt::format("the task process has had its {} restarts (recovery.max_restarts). Its last failure: {}",
+                    limit, reason));
   }
 }
 

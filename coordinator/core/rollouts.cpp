@@ -156,8 +156,9 @@ std::optional<std::string> Rollouts::on_scored(GroupKey key) {
   const auto& filter = job_.rollout.filter;
   if (!filter || !draft.scores()->filtered) {
     lineup_.mark_ready(key.position);
-  } else if (dropped_ < filter->max_dropped) {
+  } else if (!lineup_.lacks_ready_groups() || missed_ < filter->max_dropped) {
     ++dropped_;
+    missed_ += lineup_.lacks_ready_groups() ? 1 : 0;
     records_.emplace_back(FilteredRecord{lineup_.step(), key.position, draft.row()});
     lineup_.drop(key.position);
     drafts_.erase(key);
@@ -165,9 +166,8 @@ std::optional<std::string> Rollouts::on_scored(GroupKey key) {
     return fmt::format(
         "too few groups pass rollout.filter: it has dropped {} (rollout.max_filtered) for step {}, and would "
         "drop more. Raise that, or set rollout.when_too_few: keep",
-        dropped_, lineup_.step());
+        missed_, lineup_.step());
   } else {
-    ++spared_;
     lineup_.mark_ready(key.position);
   }
   return std::nullopt;
@@ -178,8 +178,8 @@ bool Rollouts::can_fill() const { return lineup_.can_fill() && (!is_plain_ || en
 std::optional<std::string> Rollouts::fill() {
   const int step = lineup_.step();
   batch_ = {.positions = lineup_.fill(),
-            .filtered = job_.rollout.filter ? std::optional(std::exchange(dropped_, 0)) : std::nullopt,
-            .spared = std::exchange(spared_, 0)};
+            .filtered = job_.rollout.filter ? std::optional(std::exchange(dropped_, 0)) : std::nullopt};
+  missed_ = 0;
   for (const std::uint64_t position : batch_->positions) {
     batch_drafts_.push_back(std::move(drafts_.extract({true, position}).mapped()));
     batch_->groups.push_back(batch_drafts_.back().scored());
@@ -192,7 +192,11 @@ std::optional<std::string> Rollouts::fill() {
     return fmt::format("no sample of step {} has a reward. The first: {}", step,
                        batch_->cause_of_no_reward().value());
   }
-  if (job_.rollout.saves_samples) {
+  if (job_.rollout.saves_samples && !batch_->fits_in_a_message()) {
+    records_.emplace_back(
+        Alarm{step, "samples_not_saved",
+              "the step has too many samples or tokens to save. Set rollout.save_samples: false."});
+  } else if (job_.rollout.saves_samples) {
     saving_batch_ = true;
     chores_.push_front({Chore::Kind::save, {kFirstTrainingKey}});
   }

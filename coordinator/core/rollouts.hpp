@@ -154,9 +154,10 @@ class Rollouts {
   /// Begun, and not yet given to an engine or a share.
   std::set<GroupKey> opening_;
   Lineup lineup_;
-  /// In the step that is being filled: the groups that the filter dropped, and those kept in spite of it.
+  /// Groups that the filter has dropped since the last step was filled, and those of them that the next step
+  /// could have used. Only these count against rollout.max_filtered.
   int dropped_ = 0;
-  int spared_ = 0;
+  int missed_ = 0;
 
   std::optional<StepSamples> batch_;
   /// The batch, as a checkpoint before its step would keep it.

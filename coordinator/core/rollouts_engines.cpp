@@ -25,6 +25,10 @@ std::vector<Order> Rollouts::orders_for_engines(std::span<const int> open, int e
     }
     return orders;
   }
+  if (evaluation_ && !left_to_evaluate_) {
+    // Its next part is on the way, and comes first.
+    return orders;
+  }
   order_placed(open, now, orders);
   // A group's time runs from its beginning, so it begins no sooner than an engine can take it.
   while (may_admit() && opening_.size() < groups_in_batches_ &&

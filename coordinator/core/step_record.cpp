@@ -167,11 +167,13 @@ std::vector<Alarm> alarms_of(const StepRecord& record, const StepSamples& batch,
                       fmt::format("samples without a reward are left out: {}. The first: {}",
                                   describe_unscored(record.metrics), *cause)});
   }
-  if (batch.spared > 0) {
+  if (const auto spared =
+          std::ranges::count_if(batch.groups, [](const ScoredGroup& group) { return group.scores.filtered; });
+      spared > 0) {
     alarms.push_back({record.step, "too_few_groups",
-                      fmt::format("rollout.filter has dropped {} groups (rollout.max_filtered), and has let "
-                                  "{} more through that it would drop.",
-                                  *batch.filtered, batch.spared)});
+                      fmt::format("rollout.max_filtered was reached, so rollout.filter would have dropped {} "
+                                  "of the step's {} groups.",
+                                  spared, batch.groups.size())});
   }
   if (unchanged && record.metrics.at("reward/flat_groups") < 1) {
     alarms.push_back(

@@ -36,6 +36,20 @@ bool StepSamples::has_a_reward() const {
   return std::ranges::any_of(groups, [](const ScoredGroup& group) { return count_scored(group) > 0; });
 }
 
+bool StepSamples::fits_in_a_message() const {
+  constexpr std::size_t kMostSamples = std::size_t{1} << 17U;
+  constexpr std::size_t kMostTokens = std::size_t{1} << 30U;
+  std::size_t samples = 0;
+  std::size_t tokens = 0;
+  for (const ScoredGroup& group : groups) {
+    for (const Sample& sample : group.samples) {
+      ++samples;
+      tokens += sample.prompt.size() + sample.response.size();
+    }
+  }
+  return samples <= kMostSamples && tokens <= kMostTokens;
+}
+
 std::optional<std::string> StepSamples::cause_of_no_reward() const {
   for (const ScoredGroup& group : groups) {
     if (count_scored(group) < group.samples.size()) {

@@ -13,13 +13,13 @@ struct StepSamples {
   /// Of each group in the data's stream.
   std::vector<std::uint64_t> positions;
   std::vector<protocol::ScoredGroup> groups;
-  /// How many groups rollout.filter dropped, if there is one, and how many it was not allowed to.
+  /// How many groups rollout.filter dropped, if there is one.
   std::optional<int> filtered;
-  int spared = 0;
 
   /// A trainer rank's groups, possibly none. Samples without a reward are left out.
   std::vector<protocol::Group> share(int rank, int ranks) const;
   bool has_a_reward() const;
+  bool fits_in_a_message() const;
   /// For the first sample that has none.
   std::optional<std::string> cause_of_no_reward() const;
 };

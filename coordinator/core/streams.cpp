@@ -63,8 +63,10 @@ void Streams::end_all(Peer peer) {
 }
 
 void Streams::renew(Peer peer, Instant now) {
-  const Call& call = *find(peer, most_urgent(peer).value());
-  waits_.begin(peer, {call.purpose, call.limit}, now);
+  if (const auto id = most_urgent(peer)) {
+    const Call& call = *find(peer, *id);
+    waits_.begin(peer, {call.purpose, call.limit}, now);
+  }
 }
 
 }  // namespace baton::core

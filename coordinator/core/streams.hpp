@@ -28,6 +28,8 @@ class Streams {
   std::optional<protocol::RequestId> most_urgent(protocol::Peer peer) const;
   bool is_tampered_with(protocol::Peer peer) const;
 
+  /// The peer has shown that it is getting on.
+  void renew(protocol::Peer peer, protocol::Instant now);
   void end(protocol::Peer peer, protocol::RequestId id, protocol::Instant now);
   void cancel(protocol::Peer peer, const std::set<ErrandId>& errands, protocol::Instant now);
   void end_all(protocol::Peer peer);
@@ -40,8 +42,6 @@ class Streams {
     std::set<std::pair<protocol::Duration, protocol::RequestId>> by_urgency;
     int tampered = 0;
   };
-
-  void renew(protocol::Peer peer, protocol::Instant now);
 
   std::map<protocol::Peer, Stream> streams_;
   Waits waits_;

@@ -20,7 +20,7 @@
 //   differ ROLE INDEX TYPE  it answers with content that is sound, and not its peers'
 //   cut ROLE INDEX generate   it answers with aborted samples
 //   wait SECONDS | exit ROLE INDEX | kill ROLE INDEX | interrupt | status |
-//   raise ROLE INDEX |
+//   raise ROLE INDEX | progress (of the task process) |
 //   send ROLE INDEX next_batch|publish
 
 #include "coordinator/core/core.hpp"
@@ -194,6 +194,9 @@ class World {
       queue_.emplace_back(Exited{peer(), false, "was killed", true});
     } else if (verb == "raise") {
       queue_.emplace_back(Received{peer(), Envelope::notice(GivingUp{"ValueError"})});
+    } else if (verb == "progress") {
+      queue_.emplace_back(
+          Received{{PeerRole::task}, Envelope::notice(PhaseStarted{Version{0}, Phase::score})});
     } else if (verb == "status") {
       show_status();
     } else if (verb == "send") {
