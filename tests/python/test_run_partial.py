@@ -5,6 +5,7 @@ import json
 import countdown
 import pytest
 from jobs import Job
+from servers import NO_COMPILER, interpreter_of
 
 SHORT, LONG, PROMPTS, SAMPLES, STEPS, STALENESS = 6, 300, 8, 2, 12, 2
 LENGTHS = [LONG if row % 32 == 0 else SHORT for row in range(PROMPTS * STEPS)]
@@ -61,7 +62,20 @@ def rows_of(file):
     ],
 )
 def test_long_answers_carry_over_and_are_trained_whole_within_the_bound(tmp_path, job_file, overrides):
-    job = Job(tmp_path, *overrides, file=job_file).finish()
+    assert_partial_rollouts(Job(tmp_path, *overrides, file=job_file).finish())
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize(("kind", "options"), [("vllm", {"enforce_eager": True}), ("sglang", {})])
+def test_long_answers_carry_over_on_a_live_server(tmp_path, job_file, monkeypatch, kind, options):
+    for name, value in NO_COMPILER.items():
+        monkeypatch.setenv(name, value)
+    engine = json.dumps({"kind": kind, "python": interpreter_of(kind), "options": options, "max_batch": 32})
+    separate = ["cluster.devices=2", "cluster.placement=separate"]
+    assert_partial_rollouts(Job(tmp_path, f"engine={engine}", *separate, file=job_file).finish())
+
+
+def assert_partial_rollouts(job):
     samples = [
         row for step in range(STEPS) for row in rows_of(job.run_dir / f"samples/step-{step + 1}.jsonl")
     ]
