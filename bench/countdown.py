@@ -11,9 +11,9 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-_HIDDEN = 128
+_HIDDEN = 64
 # The next count's logit. Another count's is a fraction of it, so that one is never drawn.
-_MARGIN = 64
+_MARGIN = 128
 
 
 def write_model(folder: Path, longest: int) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import countdown
 from jobs import finish_quickstart, largest_lag, read_rows, read_steps
 
-MAX_STALENESS = 4
+MAX_STALENESS = 8
 SHORT, LONG, ONE_IN = 8, 400, 32
-PROMPTS, SAMPLES = 32, 4
+PROMPTS, SAMPLES = 64, 2
 # The first steps get the short answers of a pipeline that is still filling, which would flatter it.
 UNTIMED_STEPS, TIMED_STEPS = MAX_STALENESS + 1, 40
 LENGTHS = [LONG if row % ONE_IN == 0 else SHORT for row in range(PROMPTS * (UNTIMED_STEPS + TIMED_STEPS))]
@@ -22,6 +22,7 @@ class Timed:
     """Of the steps after the untimed ones."""
 
     seconds: float
+    generating_s: float
     training_s: float
     lengths: Counter[int]
 
@@ -54,6 +55,7 @@ def measure(device: str, overrides: list[str]) -> dict[str, Any]:
         "tokens_per_s": partial.tokens / partial.seconds,
         "peer_tokens_per_s": synchronous.tokens / synchronous.seconds,
         "speedup": (partial.tokens / partial.seconds) / (synchronous.tokens / synchronous.seconds),
+        "peer_generating_share": synchronous.generating_s / synchronous.seconds,
         "data_lengths": _shares(Counter(LENGTHS)),
         "trained_lengths": partial.shares(),
         "peer_trained_lengths": synchronous.shares(),
@@ -85,6 +87,7 @@ def _read(run_dir: Path) -> Timed:
     metrics = read_rows(run_dir / "metrics.jsonl")[UNTIMED_STEPS:]
     return Timed(
         seconds=steps[-1]["t"] - start["t"],
+        generating_s=sum(row["time/rollout_s"] for row in metrics),
         training_s=sum(row["time/train_s"] for row in metrics),
         lengths=Counter(len(sample["response_tokens"]) for sample in samples),
     )

@@ -31,7 +31,7 @@ def replay(
     ranks: int = 1,
     device: torch.device | str = "cpu",
 ) -> Iterator[Batch]:
-    """The batches that trainer `rank` of `ranks` gets, by default up to the last step that the run committed.
+    """Each step's groups, dealt in turn among `ranks`, by default up to the last step that the run committed.
 
     Raises ValueError at once if a step's file is missing, and for a damaged one when its turn comes.
     """
