@@ -63,7 +63,7 @@ Inputs seeds() {
   const std::string quickstart = contents_of("configs/quickstart.yaml");
   for (const char* text : {"update={timeout: 1.5m, bucket_size: 8KiB, digest: off}", "seed=1_000",
                            "engine.parallel={ranks: 1, expert_placement: round_robin}",
-                           "trainer.command=[python, 'a b', \"\\u00e9\"]",
+                           R"(trainer.command=[python, 'a b', "\u00e9"])",
                            "faults=[&f {at: copy, version: 1, action: delay, delay: 200ms}, {<<: *f}]",
                            "model.quantization_config={a: [1, -0.5, 1e20, ~, !!str 2, yes]}"}) {
     inputs.push_back(quickstart + kBeforeOverride + text);

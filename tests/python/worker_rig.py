@@ -49,7 +49,6 @@ _FIELDS = {
     "Start": """device threads python spill_folder model_folder dtype manifest quantization_config moe_layout
         max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults engine trainer source
         feeds trainer_command trainer_directory engine_rank other_sources server""",
-    "PhaseStarted": "version phase",
     "PhaseEnded": "version phase status seconds",
     "FaultFired": "fault",
     "ProcessExited": "role clean how killed",
