@@ -41,7 +41,7 @@ void compare(const Experiment& experiment) {
 int main(int argc, char** argv) try {
   CLI::App app(
       "Compares the schedules on simulated GPUs. Times are simulated seconds for a million trained tokens.");
-  Experiment experiment{.gpus = 64, .max_staleness = 8, .steps = 16};
+  Experiment experiment{.gpus = 64, .max_staleness = 4, .steps = 16};
   app.add_option("--gpus", experiment.gpus)
       ->check(CLI::Range(2 * kGpusPerEngine, 4096))
       ->capture_default_str();
