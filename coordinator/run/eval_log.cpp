@@ -43,13 +43,19 @@ bool may_be_eval_log(const std::filesystem::path& path) {
 
 void EvalLog::append(const core::EvalRecord& record) {
   const std::string heading = heading_of(record.version, record.set);
-  bool comes_again = false;
+  std::vector<std::string> rows;
   read_backwards(path_, [&](std::string_view row) {
-    comes_again = row.starts_with(heading);
-    return !comes_again && version_in(row) == format_as(record.version);
+    const bool is_of_version = version_in(row) == format_as(record.version);
+    if (is_of_version) {
+      rows.emplace(rows.begin(), row);
+    }
+    return is_of_version;
   });
-  if (comes_again) {
+  if (std::erase_if(rows, [&](const std::string& row) { return row.starts_with(heading); }) > 0) {
     drop_from(record.version);
+    for (const std::string& row : rows) {
+      log_.append(row);
+    }
   }
   log_.append(eval_row(record));
 }

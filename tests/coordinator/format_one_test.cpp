@@ -18,6 +18,7 @@ class FormatOne : public ScriptedRuns {
 seed: 0
 model: {{path: {0}/tiny, train_path: null, dtype: bfloat16}}
 data: {{path: {0}/prompts.jsonl, prompt_key: prompt, label_key: label, chat: false, shuffle: true}}
+reward: {{function: "{0}/rewards.py:score", timeout: 30s}}
 schedule: {{steps: 2, max_staleness: 0, checkpoint_every: null}}
 cluster: {{launcher: local, devices: 1, placement: colocated, trainer_devices: null}}
 update: {{on_failure: halt, timeout: 60s}}

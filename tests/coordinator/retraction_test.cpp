@@ -69,6 +69,11 @@ TEST_F(Retraction, FollowsAResume) {
   expect_nothing_above_step_two();
   run_script(evaluated(), [&](auto&, Recorder& recorder) { evaluate(recorder, 2, 1); });
   EXPECT_EQ(read("eval.jsonl"), rows_of(2, 1));
+  run_script(evaluated(), [&](auto&, Recorder& recorder) {
+    recorder(core::EvalRecord{protocol::Version{2}, "added"});
+    evaluate(recorder, 2);
+  });
+  EXPECT_EQ(read("eval.jsonl"), "{\"version\": 2, \"set\": \"added\"}\n" + rows_of(2));
 }
 
 TEST_F(Retraction, FollowsARollBack) {
