@@ -49,6 +49,7 @@ void SampleWatch::return_to(const std::optional<core::Checkpoint>& checkpoint) {
   saved_.clear();
   lacks_a_file_ = false;
   filtered_.clear();
+  missed_.clear();
   if (!checkpoint) {
     return;
   }
@@ -191,7 +192,9 @@ void SampleWatch::on(const core::FilteredRecord& record) {
   }
   begun_.erase(record.position);
   finished_at_commit_.erase(record.position);
-  if (++filtered_[record.step] > shape_.filter) {
+  ++filtered_[record.step];
+  // Only a drop that leaves the step short counts against the limit.
+  if (std::ssize(finished_) < shape_.prompts && ++missed_[record.step] > shape_.filter) {
     violate("filter", "more than {} groups are dropped for step {}", shape_.filter, record.step);
   }
   count(Branch::filtered);
@@ -239,7 +242,7 @@ void SampleWatch::require_trained(const core::StepRecord& record, std::uint64_t 
     count(Branch::unscorable);
   }
   if (scores_of(shape_, scored.mapped()).filtered) {
-    if (std::ranges::none_of(filtered_, [&](const auto& step) { return step.second == shape_.filter; })) {
+    if (std::ranges::none_of(filtered_, [&](const auto& step) { return step.second >= shape_.filter; })) {
       violate("filter", "step {} trains position {}, which it had room to drop", record.step, position);
     }
     count(Branch::kept_despite_filter);

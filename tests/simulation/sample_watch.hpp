@@ -75,8 +75,9 @@ class SampleWatch {
   std::map<std::uint64_t, protocol::Group> batch_;
   std::map<int, std::vector<protocol::ScoredGroup>> saved_;
   bool lacks_a_file_ = false;
-  /// By step.
+  /// By step, the groups that were dropped, and those of them that it certainly lacked.
   std::map<int, int> filtered_;
+  std::map<int, int> missed_;
 };
 
 }  // namespace baton::simulation
