@@ -160,6 +160,12 @@ std::optional<std::string> Rollouts::on_scored(GroupKey key) {
     ++dropped_;
     missed_ += lineup_.lacks_ready_groups() ? 1 : 0;
     records_.emplace_back(FilteredRecord{lineup_.step(), key.position, draft.row()});
+    // A grader that fails on the wrong answers leaves a group with equal rewards.
+    if (const auto& cause = draft.scores()->cause) {
+      records_.emplace_back(Alarm{
+          lineup_.step(), "unscored",
+          fmt::format("the filter dropped a group in which samples have no reward. The first: {}", *cause)});
+    }
     lineup_.drop(key.position);
     drafts_.erase(key);
   } else if (filter->stops) {

@@ -146,7 +146,7 @@ bool shapes_the_model(std::string_view key) {
   const bool is_of_samples =
       key.starts_with("reward.") || key.starts_with("rollout.") || key.starts_with("eval.");
   return is_of_samples && !key.ends_with(".timeout") && key != "reward.processes" &&
-         key != "rollout.save_samples";
+         key != "reward.concurrency" && key != "rollout.save_samples";
 }
 
 bool may_change(std::string_view key) {

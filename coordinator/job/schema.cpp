@@ -99,6 +99,9 @@ Key reward_keys() {
              "How the functions are called. `auto` goes by the names of each one's parameters."),
       {"options", free_mapping, kUnset, "Attributes of `args` for a slime function, and keyword arguments for verl's and TRL's."},
       {"processes", integer, "1", "Processes that run the functions.", {1, 1024}},
+      {"concurrency", integer, kUnset,
+       "The most async calls under way in a process. Unset: 256, but 1 with a function in the `baton` style, unless the "
+       "job has staleness or over-sampling.", {1, 256}},
       {"timeout", duration, "30s", "The deadline for one function to score one sample.", kDuration},
   });
 }

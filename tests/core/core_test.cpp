@@ -30,6 +30,7 @@
 #include <deque>
 #include <functional>
 #include <iterator>
+#include <set>
 #include <sstream>
 
 #include "coordinator/core/schedule.hpp"
@@ -173,11 +174,11 @@ class World {
       return {};
     }
     if (verb == "row") {
-      rows_[std::stoull(words.at(1))] = words.at(2);
+      rows_.emplace(std::stoull(words.at(1)), words.at(2));
       return {};
     }
     if (verb == "finish") {
-      rows_.erase(std::stoull(words.at(1)));
+      rows_.erase({std::stoull(words.at(1)), "long"});
       give_back([&](Peer /*peer*/, const Sample& sample) { return !is("long", sample); });
     } else if (verb == "run") {
       hidden_until_step_ = std::stoi(scenario::option(words, "from", "-1"));
@@ -239,7 +240,7 @@ class World {
   }
 
   bool is(std::string_view kind, const Sample& sample) const {
-    return rows_.contains(sample.row) && rows_.at(sample.row) == kind;
+    return rows_.contains({sample.row, std::string(kind)});
   }
 
   void give_back(const std::function<bool(Peer, const Sample&)>& which) {
@@ -469,7 +470,7 @@ class World {
   std::deque<Event> held_back_;
   std::map<std::pair<Peer, std::string>, std::string> quirks_;
   std::map<int, int> installed_;
-  std::map<std::uint64_t, std::string> rows_;
+  std::set<std::pair<std::uint64_t, std::string>> rows_;
   std::map<Peer, std::vector<Sample>> bursts_;
   std::vector<Send> kept_;
   bool is_plain_ = true;

@@ -158,10 +158,11 @@ TEST_F(Rollouts, AResumeMayChangeRewardsTheFilterAndEvaluationButNotWhatIsInFlig
 
 TEST_F(Rollouts, ARunFromBeforeTheseKeysHadTheirDefaults) {
   std::string before = load(kMinimal).yaml;
-  for (const char* lines : {"  subset: null\n  split: null\n", "  tools_key: null\n",
-                            "  functions: []\n  style: auto\n  options: null\n  processes: 1\n",
-                            "  function: null\n  oversample: null\n  filter: null\n  max_filtered: null\n  "
-                            "save_samples: true\n"}) {
+  for (const char* lines :
+       {"  subset: null\n  split: null\n", "  tools_key: null\n",
+        "  functions: []\n  style: auto\n  options: null\n  processes: 1\n  concurrency: null\n",
+        "  function: null\n  oversample: null\n  filter: null\n  max_filtered: null\n  "
+        "save_samples: true\n"}) {
     ASSERT_THAT(before, HasSubstr(lines));
     boost::erase_first(before, lines);
   }

@@ -74,10 +74,10 @@ class Rig:
             "data": {"path": str(folder / "prompts.jsonl"), "prompt_key": "prompt", "label_key": "label"}
             | {"chat": False, "shuffle": False},
             "reward": {"function": self.function("score"), "functions": [], "style": "auto"}
-            | {"options": None, "processes": 1, "timeout": 100},
+            | {"options": None, "processes": 1, "concurrency": 256, "timeout": 100},
             "rollout": {"max_new_tokens": 8, "samples_per_prompt": 4, "temperature": 1.0}
-            | {"function": None, "filter": None, "timeout": 100},
-            "schedule": {"steps": 9},
+            | {"function": None, "filter": None, "oversample": None, "timeout": 100},
+            "schedule": {"steps": 9, "max_staleness": 0},
             "eval": {"sets": [], "temperature": None},
             "cluster": {"device": "cpu"},
             "trainer": {"reference_model": None, "sharding": "replicated"},

@@ -82,6 +82,17 @@ await episode.generate()"""
     assert Turns(task).say(said).tokens.tolist() == appended
 
 
+def test_messages_appended_one_by_one_after_a_stop_of_the_functions_own_form_one_reply(task):
+    task.job["rollout"]["max_new_tokens"] = 20
+    task.use_chat_template("{% for m in messages %}{{ m.content }},{% endfor %}=")
+    body = """
+while await episode.generate(stop=","):
+    for digit in "56": episode.append([{"role": "tool", "content": digit}])"""
+    prepare(task, body)
+    turns = Turns(task)
+    assert [turns.say([7, 12]).tokens.tolist() for _ in range(2)] == [[5, 12, 6, 12, 10]] * 2
+
+
 @pytest.mark.parametrize(("reply", "length"), [("123456", 8), ("123456789", 8), ("12345", 7)])
 def test_an_endless_episode_ends_when_the_response_is_full(task, reply, length):
     body = f"""

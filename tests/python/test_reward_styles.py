@@ -114,6 +114,18 @@ def test_a_verl_function_gets_its_keywords_with_parquets_types(task, keyword):
     )
 
 
+def test_an_eval_set_has_its_own_ground_truth_and_its_own_size_of_group(task):
+    task.rows({"prompt": "31=", "answer": "held", "reward_model": {"ground_truth": "trained"}})
+    task.job["data"]["label_key"] = None
+    task.job["eval"]["sets"] = [{"name": "held", "path": task.job["data"]["path"], "label_key": "answer"}]
+    task.prepare("def score(solution_str, ground_truth): return note(ground_truth) or 1")
+    task.score("1")
+    task.score("1", eval_set=0)
+    assert task.notes() == ["'trained'", "'held'"]
+    task.prepare("def score(args, sample): return sample.group_index")
+    assert task.ask(wire.Score([sample("1", 6), sample("1", 7)], eval_set=0)).rewards == [3, 3]
+
+
 @either_keyword
 def test_a_trl_function_gets_the_group_by_column(task, keyword):
     task.rows({"prompt": "31=", "label": "13"}, {"prompt": "2=", "label": "2", "level": 4})

@@ -143,6 +143,39 @@ def test_async_rewards_of_many_groups_run_at_once_on_one_loop(task):
     assert [task.reply(number) for number in asked] == [wire.Scores([1] * 4)] * 16
 
 
+@pytest.mark.parametrize(
+    ("parameters", "concurrency", "max_staleness", "most"),
+    [("sample", None, 0, 1), ("sample", 3, 0, 3), ("sample", None, 1, 6), ("args, sample", None, 0, 6)],
+)
+def test_async_rewards_overlap_only_as_far_as_the_job_allows(
+    task, parameters, concurrency, max_staleness, most
+):
+    task.job["schedule"]["max_staleness"] = max_staleness
+    source = f"""
+        under_way, full = [], asyncio.Event()
+        async def score({parameters}):
+            under_way.append(sample)
+            if len(under_way) == {most}: full.set()
+            await full.wait()
+            await asyncio.sleep(0.05)
+            count = len(under_way)
+            under_way.pop()
+            return count
+    """
+    task.prepare(source, concurrency=concurrency)
+    assert max(task.score(*"123456").rewards) == most
+
+
+def test_every_call_under_way_can_have_a_thread(task):
+    source = """
+        import threading
+        everyone = threading.Barrier(64)
+        async def score(sample): return await asyncio.to_thread(everyone.wait)
+    """
+    task.prepare(source, timeout=10)
+    assert sorted(task.score(*"1" * 64).rewards) == list(range(64))
+
+
 @either_keyword
 def test_blocking_rewards_run_side_by_side_in_several_processes(task, keyword):
     source = f"""

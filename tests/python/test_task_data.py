@@ -199,6 +199,28 @@ def test_a_split_is_chosen_or_refused(inputs, tmp_path):
     assert "one file" in refusal("data.split", start, inputs, inputs.data, split="train")
 
 
+@pytest.mark.parametrize(
+    ("taken", "stray"),
+    [
+        (["test.jsonl"], "prompts.jsonl"),
+        (["code_train.jsonl"], "math.jsonl"),
+        (["train-0.parquet", "train-1.parquet"], "train-2.jsonl"),
+    ],
+)
+def test_no_file_of_a_folder_is_left_out_unless_its_card_says_so(inputs, tmp_path, taken, stray):
+    folder = tmp_path / "set"
+    for name in [*taken, stray]:
+        (save_jsonl if name.endswith("jsonl") else save_parquet)(folder / name, numbered(1))
+    assert f"{stray} would be left out" in refusal("data.path", start, inputs, folder)
+    (folder / "README.md").write_text(f"---\nconfigs:\n- config_name: default\n  data_files: {taken}\n---\n")
+    assert labels(start(inputs, folder)) == [1] * len(taken)
+
+
+def test_a_row_of_a_table_without_its_label_is_refused(inputs, tmp_path):
+    file = save_parquet(tmp_path / "rows.parquet", [*numbered(1), {"prompt": "2"}])
+    assert "row 1 (counted from 0): the row has no value" in refusal("data.label_key", start, inputs, file)
+
+
 def run_python(script, **variables):
     command = [sys.executable, "-c", f"from baton._task.data import DataSet\n{script}"]
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)

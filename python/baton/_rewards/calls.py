@@ -11,6 +11,7 @@ from baton._messages import Error, RewardOutcome
 LENGTH = struct.Struct("<Q")
 # For a call that is no longer wanted to end by itself, before its process is killed.
 GRACE_S = 1.0
+MAX_CALLS_PER_PROCESS = 256
 
 
 class Response(Struct):
@@ -28,6 +29,7 @@ class Response(Struct):
 class Group(Struct):
     """Samples of one prompt: all of them, or one."""
 
+    index: int
     row: int
     example: str
     """See `examples.py`."""
@@ -65,6 +67,7 @@ class Function(Struct):
 
 class Loaded(Struct, tag=True):
     functions: list[Function]
+    concurrency: int
 
 
 class Refused(Struct, tag=True):

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-from baton._rewards.calls import GRACE_S, Pulse
+from baton._rewards.calls import GRACE_S, MAX_CALLS_PER_PROCESS, Pulse
 
 # Tasks inherit it from the call that made them.
 _ACCOUNT: ContextVar["Account | None"] = ContextVar("account", default=None)
@@ -48,7 +48,8 @@ class MeteredLoop(asyncio.SelectorEventLoop):
         super().__init__()
         self.pulse = pulse
         self.held_s = 0.0
-        self.set_default_executor(_Threads())
+        # With fewer threads, a call would spend its time in their queue.
+        self.set_default_executor(_Threads(MAX_CALLS_PER_PROCESS))
         self._beat()
 
     def call_soon(  # type: ignore[override]

@@ -15,6 +15,7 @@ from baton._channel import RequestError
 from baton._rewards.calls import (
     GRACE_S,
     LENGTH,
+    MAX_CALLS_PER_PROCESS,
     REPORTS,
     Call,
     Cancel,
@@ -35,7 +36,6 @@ from baton._rewards.forks import ForkServer
 from baton._rewards.styles import reward_sources
 from baton._task.errors import bad_input
 
-MAX_CALLS_PER_PROCESS = 256
 _TICK_S = 0.1
 
 
@@ -54,6 +54,7 @@ class _Member:
     pulse: Pulse
     writer: asyncio.StreamWriter
     is_loaded: bool = False
+    concurrency: int = 1
     work: dict[int, _Work] = field(default_factory=dict)
     reading: tuple[int, int, float] | None = None
     stalled_s: float = 0.0
@@ -140,7 +141,7 @@ class Pool:
         if work.is_suspect or latest.is_suspect or len(member.work) == MAX_CALLS_PER_PROCESS:
             return False
         # A call must not queue behind a slow one while another process might come free.
-        return latest.is_waiting or self._size == 1
+        return (latest.is_waiting and len(member.work) < member.concurrency) or self._size == 1
 
     def _tick(self, since: float) -> None:
         self._ticker = None
@@ -190,8 +191,8 @@ class Pool:
                 if member not in self._members:
                     break
                 match report:
-                    case Loaded(functions):
-                        member.is_loaded = True
+                    case Loaded(functions, concurrency):
+                        member.is_loaded, member.concurrency = True, concurrency
                         loaded = sum(other.is_loaded for other in self._members)
                         if loaded == self._size and not self._started.done():
                             self._started.set_result(functions)

@@ -29,7 +29,7 @@ from baton._rewards.calls import (
     frame,
 )
 from baton._rewards.meter import Account, MeteredLoop
-from baton._rewards.styles import Extras, Style, load_functions
+from baton._rewards.styles import Extras, Style, concurrency_for, load_functions
 
 _CHUNK_BYTES = 256 << 10
 
@@ -52,6 +52,7 @@ class _Process:
         self._loop = MeteredLoop(pulse)
         self._loop.add_reader(connection, self._receive)
         self._functions: Sequence[Style] = []
+        self._concurrency = 1
         self._load: Load | None = None
         self._queued: dict[int, Call] = {}
         self._awaited: dict[int, tuple[Account, asyncio.Task[None]]] = {}
@@ -60,23 +61,30 @@ class _Process:
     def run(self) -> None:
         """The user's code is entered from outside the loop, since it may well call `asyncio.run`."""
         while True:
-            if self._queued:
-                self._loop.stop()
+            self._leave_loop_if_due()
             # These leave the loop when a reward's own task raises them, and reach whoever awaits it too.
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
             if load := self._load:
                 self._load = None
                 self._send(self._loaded(load))
-            elif self._queued:
+            elif self._can_begin():
                 self._begin(self._queued.pop(next(iter(self._queued))))
+
+    def _can_begin(self) -> bool:
+        return bool(self._queued) and len(self._awaited) < self._concurrency
+
+    def _leave_loop_if_due(self) -> None:
+        if self._load or self._can_begin():
+            self._loop.stop()
 
     def _loaded(self, load: Load) -> Report:
         try:
             self._functions = load_functions(load.job)
         except RequestError as error:
             return Refused(error.reply)
-        return Loaded([function.summary() for function in self._functions])
+        self._concurrency = concurrency_for(load.job, self._functions)
+        return Loaded([function.summary() for function in self._functions], self._concurrency)
 
     def _receive(self) -> None:
         if not (chunk := self._connection.recv(_CHUNK_BYTES)):
@@ -94,8 +102,7 @@ class _Process:
                 case Cancel(call_id):
                     self._cancel(call_id)
             del self._received[:end]
-        if self._load or self._queued:
-            self._loop.stop()
+        self._leave_loop_if_due()
 
     def _send(self, report: Report) -> None:
         self._connection.sendall(frame(report))
@@ -165,3 +172,4 @@ class _Process:
             self._send(Done(account.call, [Value("timeout")]))
         else:
             self._send(Done(account.call, values, extras.numbers))
+        self._leave_loop_if_due()

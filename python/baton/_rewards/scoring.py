@@ -86,6 +86,7 @@ class Scorer:
         example = self._task.row(row, request.eval_set)
         is_chat = self._task.job["data"]["chat"] or not isinstance(example.prompt, str)
         return Group(
+            index=samples[0].id // len(samples),
             row=row,
             example=examples.pack(example),
             prompt_tokens=prompt,

@@ -77,7 +77,7 @@ def sample_for(group: Group, response: Response, args: Namespace) -> Any:
         loss_mask=None if response.sampled is None else [int(sampled) for sampled in response.sampled],
         status=kind.Status.TRUNCATED if response.truncated else kind.Status.COMPLETED,
     )
-    sample.group_index = response.id // args.n_samples_per_prompt
+    sample.group_index = group.index
     return sample
 
 

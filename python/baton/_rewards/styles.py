@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from baton._rewards import examples, slime
-from baton._rewards.calls import Call, Function, Group, Response, Value
+from baton._rewards.calls import MAX_CALLS_PER_PROCESS, Call, Function, Group, Response, Value
 from baton._rewards.signatures import TRL_NAMES, VERL_NAMES, Parameters
 from baton._rewards.values import as_number, mistake, value_of
 from baton._task.errors import bad_input
@@ -151,7 +151,7 @@ class _Verl(Style):
         if isinstance(extra_info, dict):
             extra_info |= {"num_turns": turns, "rollout_reward_scores": {}} | json.loads(response.metadata)
         truth = example.label
-        if self._job["data"]["label_key"] is None:
+        if truth is None:
             truth = (example.columns.get("reward_model") or {}).get("ground_truth")
         given = (example.columns.get("data_source"), response.text, truth, extra_info)
         keywords = dict(zip(VERL_NAMES, given, strict=True))
@@ -252,6 +252,13 @@ def load_functions(job: Mapping[str, Any]) -> list[Style]:
                 f"no function takes {option!r}; options go to functions in slime's, verl's or TRL's style",
             )
     return loaded
+
+
+def concurrency_for(job: Mapping[str, Any], functions: Iterable[Style]) -> int:
+    """A function in Baton's style may rely on scoring one sample at a time, as with a scratch file."""
+    overlaps = job["schedule"]["max_staleness"] or job["rollout"]["oversample"]
+    is_serial = not overlaps and any(isinstance(function, _Baton) for function in functions)
+    return int(job["reward"]["concurrency"] or (1 if is_serial else MAX_CALLS_PER_PROCESS))
 
 
 def _sample(group: Group, response: Response) -> Sample:

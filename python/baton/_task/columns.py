@@ -45,14 +45,17 @@ class Keys:
             prompt, tools = _without_nulls(prompt), _without_nulls(tools)
         return Example(prompt, None if self.label is None else look_up(columns, self.label), columns, tools)
 
-    def check(self, columns: Columns) -> int:
+    def check(self, columns: Columns, *, padded: bool) -> int:
         """Returns about how many bytes the tokenizer will be given."""
         prompt = look_up(columns, self.prompt)
         if prompt is MISSING:
             raise BadRow(_no_column(columns, self.prompt), "prompt_key")
-        if self.label is not None and look_up(columns, self.label) is MISSING:
-            advice = "for data without labels, set label_key to null"
-            raise BadRow(f"{_no_column(columns, self.label)} ({advice})", "label_key")
+        if self.label is not None:
+            label, advice = look_up(columns, self.label), "for data without labels, set label_key to null"
+            if label is MISSING:
+                raise BadRow(f"{_no_column(columns, self.label)} ({advice})", "label_key")
+            if label is None and padded:
+                raise BadRow(f"the row has no value in {self.label!r} ({advice})", "label_key")
         tools = self._tools(columns)
         return _prompt_bytes(prompt) + (len(str(tools)) if tools else 0)
 

@@ -58,11 +58,12 @@ class DataSet:
     def _check(self, row: int, columns: Columns) -> int:
         if self._keys.tools is not None and look_up(columns, self._keys.tools) is not MISSING:
             self.has_tools_column = True
+        padded = self._rows.pads_with_null
         try:
-            return self._keys.check(columns)
+            return self._keys.check(columns, padded=padded)
         except BadRow:
             # A scan leaves out the other columns, among which is the one that a mistyped key meant.
-            return self._keys.check(self._rows.read(self._taken[row]))
+            return self._keys.check(self._rows.read(self._taken[row]), padded=padded)
 
 
 def open_training_data(job: Mapping[str, Any]) -> DataSet | None:

@@ -1,5 +1,6 @@
 """What a rollout function receives."""
 
+import copy
 import operator
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,11 @@ class Transcript:
     def __init__(self) -> None:
         self.length = 0
         self.last_sampled: int | None = None
+        self.has_stopped = False
         self.appended: list[int] = []
+        self.messages: list[Any] = []
+        """Those with which `appended` ends, from `messages_start` on."""
+        self.messages_start = 0
 
 
 class Episode:
@@ -71,8 +76,22 @@ class Episode:
         elif isinstance(content, Mapping | bytes):
             raise TypeError("append takes text, a list of token ids or a list of chat messages")
         elif items and isinstance(items[0], Mapping):
-            items = self._encode_messages(items)
-        self._transcript.appended += [self._known(token) for token in items]
+            self._append_messages(items)
+            return
+        if items:
+            self._transcript.appended += [self._known(token) for token in items]
+            self._transcript.messages = []
+
+    def _append_messages(self, messages: list[Any]) -> None:
+        """Rendered apart, two lists in a row would have an empty turn of the model between them."""
+        transcript = self._transcript
+        start = transcript.messages_start if transcript.messages else len(transcript.appended)
+        messages = transcript.messages + copy.deepcopy(messages)
+        tokens = self._encode_messages(messages)
+        if start == 0 and transcript.has_stopped and tokens[:1] == [transcript.last_sampled]:
+            del tokens[0]
+        transcript.appended[start:] = [self._known(token) for token in tokens]
+        transcript.messages, transcript.messages_start = messages, start
 
     def _encode(self, text: str) -> list[int]:
         return list(self._task.tokenizer(text, add_special_tokens=False)["input_ids"])
@@ -86,9 +105,7 @@ class Episode:
         _, said, after = str(text).partition(_SAID)
         if not said:
             raise ValueError("the chat template leaves out earlier turns of the model; append text instead")
-        tokens, last = self._encode(after), self._transcript.last_sampled
-        closed = not self._transcript.appended and last in self._task.prepared.stop_tokens
-        return tokens[1:] if closed and tokens[:1] == [last] else tokens
+        return self._encode(after)
 
     def _stop_token(self, stop: str | int) -> int:
         tokens = self._encode(stop) if isinstance(stop, str) else [stop]

@@ -84,6 +84,7 @@ class _Run:
         self._transcript.length = len(sample.response)
         self._transcript.last_sampled = tokens[-1] if tokens else self._transcript.last_sampled
         self._was_cut = sample.finish == "length"
+        self._transcript.has_stopped = not self._was_cut
         turn.set_result(Turn(self._task.decode(tokens), tuple(tokens), self._was_cut))
 
     def cancel(self) -> None:
@@ -128,6 +129,7 @@ class _Run:
         transcript = self._transcript
         tokens, transcript.appended = transcript.appended[: self._limit - transcript.length], []
         transcript.length += len(tokens)
+        transcript.messages = []
         return np.array(tokens, np.int32)
 
     def _finish(self, finish: Finish) -> None:

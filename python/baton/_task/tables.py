@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,6 +26,7 @@ datasets.disable_progress_bars()
 
 _ROWS_PER_BATCH = 4096
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_DATA_SUFFIXES = {".jsonl", ".json", ".parquet", ".arrow"}
 _MEDIA = (datasets.Image, datasets.Audio, datasets.Video)
 
 
@@ -121,6 +122,8 @@ def open_collection(path: str, subset: str | None, split: str | None, usual_spli
                 "save the data as JSONL or Parquet",
             )
         listed = {str(name): files for name, files in builder.config.data_files.items()}
+        if Path(path).is_dir():
+            _refuse_strays(Path(path), itertools.chain(*listed.values()), key)
         names = list(listed[choose_split(list(listed))])
         fetched = datasets.DownloadManager(record_checksums=False).download(names)
     files = [File(name, Path(local)) for name, local in zip(names, fetched, strict=True)]
@@ -135,6 +138,21 @@ def _check_subset(path: str, subset: str | None, key: str) -> None:
         raise bad_input(key, f"{path} has no subset {subset!r}; {suggest(subset, subsets)}")
     if subset is None and len(subsets) > 1 and datasets.get_dataset_default_config_name(path) is None:
         raise bad_input(key, f"{path} has several subsets; give one of {', '.join(map(repr, subsets))}")
+
+
+def _refuse_strays(folder: Path, listed: Iterable[str], key: str) -> None:
+    """Of `prompts.jsonl` and `test.jsonl`, the library would read the second alone."""
+    card = folder / "README.md"
+    if card.is_file() and "configs" in (huggingface_hub.metadata_load(card) or {}):
+        return
+    known = {Path(name).resolve() for name in listed}
+    for name in datasets.data_files.resolve_pattern("**", str(folder)):
+        if _DATA_SUFFIXES.intersection(Path(name).suffixes) and Path(name).resolve() not in known:
+            raise bad_input(
+                key,
+                f"{name} would be left out: by its name or format it is in none of the folder's splits. "
+                "Name one file, or give each a name like train-1 or test-1, in one format",
+            )
 
 
 def _was_saved_to_disk(folder: Path) -> bool:
