@@ -13,17 +13,20 @@ namespace fs = std::filesystem;
 /// An input is a job file and then its overrides. No argument of a command can hold this byte.
 constexpr char kBeforeOverride = '\0';
 
-/// Stands in for configs/, so that the paths in those jobs lead somewhere.
+/// Stands in for the repository, so that the paths in those jobs lead somewhere.
 class Scratch {
  public:
   Scratch() {
     require(::mkdtemp(folder_.data()) != nullptr, "a scratch folder can be made");
-    fs::create_directory_symlink(fs::absolute("configs/quickstart"), folder_ + "/quickstart");
+    fs::create_directory(folder_ + "/configs");
+    for (const char* linked : {"configs/quickstart", "examples"}) {
+      fs::create_directory_symlink(fs::absolute(linked), fs::path(folder_) / linked);
+    }
   }
   ~Scratch() { fs::remove_all(folder_); }
 
   job::LoadedJob load(const std::string& text, const Inputs& overrides) const {
-    const fs::path file = folder_ + "/job.yaml";
+    const fs::path file = folder_ + "/configs/job.yaml";
     // A new file, because some file systems flush one that is overwritten.
     fs::remove(file);
     std::ofstream(file, std::ios::binary) << text;
