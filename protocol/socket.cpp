@@ -33,7 +33,7 @@ struct Parcel {
 
   std::vector<zmq::message_t> lend() {
     std::vector<zmq::message_t> parts;
-    const std::lock_guard lock(accounts);
+    const std::scoped_lock lock(accounts);
     parts.reserve(frames.size());
     for (std::string& frame : frames) {
       parts.emplace_back(frame.data(), frame.size(), &give_back, this);
@@ -44,7 +44,7 @@ struct Parcel {
   }
 
   static void give_back(void* /*frame*/, void* hint) {
-    const std::lock_guard lock(accounts);
+    const std::scoped_lock lock(accounts);
     auto* parcel = static_cast<Parcel*>(hint);
     if (--parcel->frames_left == 0) {
       Backlog& backlog = parcel->backlogs->at(parcel->route);
@@ -112,7 +112,7 @@ class Socket::Pump : public std::enable_shared_from_this<Pump> {
   }
 
   Backlog backlog(const std::string& route) const {
-    const std::lock_guard lock(accounts);
+    const std::scoped_lock lock(accounts);
     const auto found = backlogs_->find(route);
     return found == backlogs_->end() ? Backlog{} : found->second;
   }

@@ -154,9 +154,8 @@ std::optional<std::string> Rollouts::on_scored(GroupKey key) {
   }
   const Draft& draft = drafts_.at(key);
   const auto& filter = job_.rollout.filter;
-  if (!filter || !draft.scores()->filtered) {
-    lineup_.mark_ready(key.position);
-  } else if (!lineup_.lacks_ready_groups() || missed_ < filter->max_dropped) {
+  const bool is_filtered = filter && draft.scores()->filtered;
+  if (is_filtered && (!lineup_.lacks_ready_groups() || missed_ < filter->max_dropped)) {
     ++dropped_;
     missed_ += lineup_.lacks_ready_groups() ? 1 : 0;
     records_.emplace_back(FilteredRecord{lineup_.step(), key.position, draft.row()});
@@ -168,7 +167,7 @@ std::optional<std::string> Rollouts::on_scored(GroupKey key) {
     }
     lineup_.drop(key.position);
     drafts_.erase(key);
-  } else if (filter->stops) {
+  } else if (is_filtered && filter->stops) {
     return fmt::format(
         "too few groups pass rollout.filter: it has dropped {} (rollout.max_filtered) for step {}, and would "
         "drop more. Raise that, or set rollout.when_too_few: keep",

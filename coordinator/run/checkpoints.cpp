@@ -18,8 +18,8 @@ std::vector<fs::path> checkpoint_folders(const job::Job& job) {
        fs::directory_iterator(core::checkpoint_folder(job, {}).parent_path(), absent)) {
     // Any other name is the user's, such as that of a copy to keep.
     const std::string name = entry.filename();
-    const protocol::Version version{std::atoi(name.substr(name.rfind('-') + 1).c_str())};
-    if (entry == core::checkpoint_folder(job, version)) {
+    const auto number = std::strtol(name.substr(name.rfind('-') + 1).c_str(), nullptr, 10);
+    if (entry == core::checkpoint_folder(job, protocol::Version{static_cast<int>(number)})) {
       folders.push_back(entry);
     }
   }

@@ -10,7 +10,7 @@ Pool::Pool(unsigned threads) {
 
 void Pool::run(std::size_t count, const Task& task) {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     task_ = &task;
     count_ = count;
     next_ = 0;

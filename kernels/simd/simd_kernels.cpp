@@ -72,7 +72,7 @@ class SimdKernels final : public Kernels {
     std::vector<std::uint32_t> peaks(items.size());
     schedule_.run(pool_, [&](std::size_t i, Range elements) {
       const std::uint32_t peak = simd::peak_of(items[i].weight, elements);
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       peaks[i] = std::max(peaks[i], peak);
     });
 
@@ -96,7 +96,7 @@ class SimdKernels final : public Kernels {
     std::size_t first_bad = items.size();
     schedule_.run(pool_, [&](std::size_t i, Range range) {
       if (!work(i, range)) {
-        const std::lock_guard lock(mutex_);
+        const std::scoped_lock lock(mutex_);
         first_bad = std::min(first_bad, i);
       }
     });

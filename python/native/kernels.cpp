@@ -126,7 +126,7 @@ class PythonKernels {
   template <class Call>
   void without_gil(const Call& call) {
     const nb::gil_scoped_release released;
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     call();
   }
 

@@ -143,6 +143,7 @@ std::string describe(const Message& message) {
 /// Requests that an engine is to admit together.
 std::string describe(const std::vector<Sample>& burst, bool with_rows) {
   std::vector<std::string> rows;
+  rows.reserve(burst.size());
   for (const Sample& sample : burst) {
     rows.push_back(sample.response.empty() ? fmt::to_string(sample.row)
                                            : fmt::format("{}+{}", sample.row, sample.response.size()));

@@ -83,7 +83,7 @@ Outcome Child::outcome() const { return {status_.value_or(0), read_file(output_)
 std::vector<Process> processes_with(const std::string& entry) {
   std::vector<Process> found;
   for (const auto& folder : fs::directory_iterator("/proc")) {
-    const pid_t pid = std::atoi(folder.path().filename().c_str());
+    const auto pid = static_cast<pid_t>(std::strtol(folder.path().filename().c_str(), nullptr, 10));
     if (pid > 0 && read_file(folder.path() / "environ").find(entry + '\0') != std::string::npos) {
       std::string command = read_file(folder.path() / "cmdline");
       std::ranges::replace(command, '\0', ' ');

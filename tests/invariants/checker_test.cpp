@@ -35,7 +35,7 @@ class Invariants : public testing::Test {
   void train(int step, const Rows& rows) {
     update(step - 1);
     sample(step, rows);
-    const auto first = static_cast<std::uint64_t>(2 * (step - 1));
+    const auto first = 2 * static_cast<std::uint64_t>(step - 1);
     write(StepRecord{step, rows, step - 1, step - 1, {}, {first, first + 1}});
   }
   /// These three are for a job that streams, where each row is at the position of its number.

@@ -77,7 +77,7 @@ Verdict Stream::keep(const core::Checkpoint& checkpoint) {
     }
     const std::size_t places =
         carried.count(position) + (fate != fates_.end() && fate->second.step <= step ? 1 : 0);
-    if (places != (is_taken ? 1 : 0)) {
+    if (places != (is_taken ? 1U : 0U)) {
       return broken(each_prompt_once,
                     "the checkpoint of version {} is at position {}, and accounts {} times for position {}",
                     step, checkpoint.position, places, position);

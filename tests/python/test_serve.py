@@ -261,4 +261,4 @@ def test_a_run_takes_a_services_folder_without_its_events(tmp_path):
 def test_a_trainer_that_exits_with_0_inside_the_block_has_left_in_order(tmp_path):
     (tmp_path / "loop.py").write_text("import sys, baton\nwith baton.Client():\n    sys.exit(0)\n")
     job = Job(tmp_path, "trainer={command: [python, loop.py]}", command="serve").finish()
-    assert job.events("end")[0]["status"] == "done"
+    assert job.events("end")[0]["status"] == "ok"

@@ -23,6 +23,7 @@ class Group {
   template <class Role>
   std::vector<Role*> members() const {
     std::vector<Role*> ranks;
+    ranks.reserve(members_.size());
     for (const auto& [peer, member] : members_) {
       ranks.push_back(static_cast<Role*>(member));
     }

@@ -304,7 +304,7 @@ void SampleWatch::on(const core::EvalRecord& record) {
   }
   const double mean =
       std::accumulate(rewards.begin(), rewards.end(), 0.0) / static_cast<double>(rewards.size());
-  const double passed = static_cast<double>(
+  const auto passed = static_cast<double>(
       std::ranges::count_if(rewards, [](double reward) { return reward >= kPassReward; }));
   const auto differs = [&](const char* name, double value) {
     return !(std::abs(record.metrics.at(name).value_or(NAN) - value) < 1e-9);

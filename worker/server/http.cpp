@@ -10,6 +10,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 #include <set>
+#include <tuple>
 
 namespace baton::worker::server {
 namespace {
@@ -73,9 +74,9 @@ struct Http::Exchange : std::enable_shared_from_this<Exchange> {
 
   void close() {
     ErrorCode ignored;
-    static_cast<void>(socket.close(ignored));
+    std::ignore = socket.close(ignored);
     if (const auto state = owner.lock()) {
-      state->exchanges.erase(shared_from_this());
+      state->exchanges.erase(weak_from_this().lock());
     }
   }
 

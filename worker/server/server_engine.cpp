@@ -42,7 +42,7 @@ ServerEngine::ServerEngine(process::Loop& loop, MemoryServer& memory, Staging& s
       background_(loop),
       sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
       copy_(background_, sources_, intake_,
-            {.deliver = [this](std::size_t window, auto done) { deliver(window, std::move(done)); }}) {
+            {.deliver = [this](std::size_t window, const auto& done) { deliver(window, done); }}) {
   allow_many_connections();
 }
 
@@ -190,13 +190,13 @@ Session::OnDone ServerEngine::unless_failed(OnOutcome done, std::function<void()
   };
 }
 
-void ServerEngine::control(std::function<Calls(Dialect&)> make_calls, OnOutcome done) {
+void ServerEngine::control(std::function<Calls(Dialect&)> make_calls, const OnOutcome& done) {
   session_->control([this, make_calls = std::move(make_calls)] { return make_calls(session_->dialect()); },
                     unless_failed(done, [done] { done({}); }));
 }
 
-void ServerEngine::move_memory(std::function<Calls(Dialect&)> make_calls, OnOutcome done) {
-  control(server_.sleeps ? std::move(make_calls) : no_calls, std::move(done));
+void ServerEngine::move_memory(std::function<Calls(Dialect&)> make_calls, const OnOutcome& done) {
+  control(server_.sleeps ? std::move(make_calls) : no_calls, done);
 }
 
 // A server cannot load without its begin and end calls, so those that the predicate skips are part of copy.
@@ -212,7 +212,7 @@ void ServerEngine::copy(const Perform& step, const OnOutcome& done) {
                     unless_failed(done, [=, this] { copy_.start(step, end); }));
 }
 
-void ServerEngine::deliver(std::size_t window, WeightCopy::OnDone done) {
+void ServerEngine::deliver(std::size_t window, const WeightCopy::OnDone& done) {
   const auto whole = std::make_shared<weights::Window>();
   background_.run(
       [this, window, whole, &dialect = session_->dialect()] {

@@ -29,10 +29,10 @@ class ServerEngine final : public Engine {
 
   /// Calls `next` after a success, and `done` after a failure. Both are dropped if the step is abandoned.
   Session::OnDone unless_failed(OnOutcome done, std::function<void()> next);
-  void control(std::function<Calls(Dialect&)> make_calls, OnOutcome done);
-  void move_memory(std::function<Calls(Dialect&)> make_calls, OnOutcome done);
+  void control(std::function<Calls(Dialect&)> make_calls, const OnOutcome& done);
+  void move_memory(std::function<Calls(Dialect&)> make_calls, const OnOutcome& done);
   void copy(const Perform& step, const OnOutcome& done);
-  void deliver(std::size_t window, WeightCopy::OnDone done);
+  void deliver(std::size_t window, const WeightCopy::OnDone& done);
   void check_coverage(const OnOutcome& done);
   void probe(const OnOutcome& done);
 

@@ -29,7 +29,7 @@ void Session::control(std::function<Calls()> make_calls, OnDone done) {
   });
 }
 
-void Session::await_readiness(bool patient, OnDone done) {
+void Session::await_readiness(bool patient, const OnDone& done) {
   caller_.run({{dialect_->readiness_route()}}, [=, this](const std::optional<CallFailure>& failure) {
     if (!failure) {
       done(std::nullopt);

@@ -18,7 +18,7 @@ class Session {
   void control(std::function<Calls()> make_calls, OnDone done);
 
   /// Without `patient`, a server that does not listen is a failure.
-  void await_readiness(bool patient, OnDone done);
+  void await_readiness(bool patient, const OnDone& done);
   /// Takes back all requests, and pauses the server. With `abort` they are answered, and otherwise they wait.
   void pause(bool abort, OnDone done);
   /// Sets the server running, and sends it nothing yet.
