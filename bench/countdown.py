@@ -16,7 +16,7 @@ _HIDDEN = 64
 _MARGIN = 128
 
 
-def write_model(folder: Path, longest: int) -> None:
+def write_model(folder: Path, longest: int, head_size: int = 16) -> None:
     words = ["<eos>", *(f"{count}{letter}" for count in range(1, longest + 1) for letter in "ab")]
     tokenizer = Tokenizer(models.WordLevel({word: token for token, word in enumerate(words)}, "<eos>"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -24,7 +24,7 @@ def write_model(folder: Path, longest: int) -> None:
 
     torch.manual_seed(0)
     shape = {"hidden_size": _HIDDEN, "intermediate_size": 2 * _HIDDEN, "num_hidden_layers": 2}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    heads = {"num_attention_heads": _HIDDEN // head_size, "num_key_value_heads": 2}
     tokens = {"vocab_size": len(words), "bos_token_id": None, "eos_token_id": 0}
     model = LlamaForCausalLM(LlamaConfig.from_dict(shape | heads | tokens))
     # Each count has a code that outweighs what the random layers add, and the head maps it to the next count.

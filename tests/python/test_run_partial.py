@@ -22,7 +22,8 @@ def score(sample):
 @pytest.fixture(scope="module")
 def job_file(tmp_path_factory):
     folder = tmp_path_factory.mktemp("countdown")
-    countdown.write_model(folder / "model", LONG)
+    # vLLM has no CPU kernel for smaller heads.
+    countdown.write_model(folder / "model", LONG, head_size=32)
     countdown.write_prompts(folder / "prompts.jsonl", LENGTHS)
     countdown.write_prompts(folder / "held.jsonl", [2, 2, 3])
     (folder / "reward.py").write_text(REWARD)
