@@ -38,7 +38,10 @@ int main(int argc, char** argv) try {
   const CLI::App* run = add_command("run", "Run a job, or resume it", "schedule.steps=20 run_dir=runs/short");
   const CLI::App* serve =
       add_command("serve", "Start a job's engines, and let your trainer drive them", "run_dir=runs/served");
-  add_command("check", "Check a job, its model, data and reward, and print it resolved", "schedule.steps=20");
+  CLI::App* check = add_command("check", "Check a job, its model, data and reward, and print it resolved",
+                                "schedule.steps=20");
+  bool as_service = false;
+  check->add_flag("--serve", as_service, "Check it for baton serve, which needs no data or reward");
   CLI::App* plan =
       add_command("plan", "Show who would hold and move what, from the model's config.json alone",
                   "engine.parallel.ep=8 cluster.memory=64GiB");
@@ -61,14 +64,17 @@ int main(int argc, char** argv) try {
   }
 
   using baton::job::load_job;
+  using baton::job::Purpose;
   if (status->parsed()) {
     baton::coordinator::status(run_dir, as_json);
   } else if (plan->parsed()) {
-    baton::coordinator::plan(load_job(file, overrides, baton::job::Purpose::plan), as_json);
+    baton::coordinator::plan(load_job(file, overrides, Purpose::plan), as_json);
   } else if (serve->parsed()) {
-    baton::coordinator::serve(load_job(file, overrides, baton::job::Purpose::serve));
+    baton::coordinator::serve(load_job(file, overrides, Purpose::serve));
+  } else if (run->parsed()) {
+    baton::coordinator::run(load_job(file, overrides));
   } else {
-    (run->parsed() ? baton::coordinator::run : baton::coordinator::check)(load_job(file, overrides));
+    baton::coordinator::check(load_job(file, overrides, as_service ? Purpose::serve : Purpose::run));
   }
   return EXIT_SUCCESS;
 } catch (const baton::job::BadInput& error) {

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from jobs import PROGRAMS, QUICKSTART, Job
+from jobs import PROGRAMS, QUICKSTART, ROOT, Job
 
 full = pytest.mark.full
 
@@ -17,6 +17,16 @@ def test_check_prints_the_resolved_job_and_writes_nothing(tmp_path):
     assert float(resolved["trainer"]["learning_rate"]) == 1e-6
     assert resolved["update"]["timeout"] == "60s"
     assert "# update: copy, finalize, coverage, digest, probe" in job.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_service_is_checked_by_its_own_rules(tmp_path):
+    file = ROOT / "examples/trl/job.yaml"
+    assert "reward.function" in Job(tmp_path, file=file, command="check").finish(2).stderr
+    job = Job(tmp_path, "--serve", file=file, command="check").finish()
+    assert yaml.safe_load(job.stdout)["rollout"]["prompts"] == 16
+    job = Job(tmp_path, "--serve", "schedule.max_staleness=1", file=file, command="check").finish(2)
+    assert "a service leaves the schedule to its trainer" in job.stderr
     assert list(tmp_path.iterdir()) == []
 
 
