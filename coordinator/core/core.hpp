@@ -153,8 +153,9 @@ class Core {
   bool is_mid_step() const {
     return rollouts_ && rollouts_->batch() && !trainers_.are_between_steps() && trainers_.save_checkpoints();
   }
+  /// A repair waits for an engine, and may outlast the last evaluation.
   bool needs_engines() const {
-    return step() <= setup_.job.schedule.steps || (rollouts_ && rollouts_->is_evaluating());
+    return step() <= setup_.job.schedule.steps || repairing_ || (rollouts_ && rollouts_->is_evaluating());
   }
   int step() const { return format_as(version_); }
   protocol::Version served() const { return protocol::Version{step() - 1}; }

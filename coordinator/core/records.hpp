@@ -25,9 +25,9 @@ struct UpdateRecord {
   protocol::Version version;
   protocol::Updated updated;
 };
-/// An engine has no work left, and these are the rows that it gave tokens for since it last had none. They
-/// were asked for in `step`, and may be trained later. Samples that a pause cut short come after its gate has
-/// shut.
+/// An engine has no work left or is lost, and these are the rows that it gave tokens for since it last had
+/// none. They were asked for in `step`, and may be trained later. Samples that a pause cut short come after
+/// its gate has shut.
 struct SamplesRecord {
   int engine;
   int step;

@@ -106,6 +106,11 @@ bool Core::spend_restart(int index, const std::string& reason) {
 
 void Core::replace_engine(int index, const std::string& reason, bool with_workers) {
   Engine& engine = engines_[index];
+  // The tokens that it gave are kept, and belong in the log before its loss.
+  if (rollouts_) {
+    rollouts_->record_rows(index);
+    pass_on_records();
+  }
   if (engine.is({Health::stopping, Health::retired}) ? !with_workers : !spend_restart(index, reason)) {
     return;
   }

@@ -56,6 +56,8 @@ class Rollouts {
   Complaint take_samples(ErrandId id, int rank, protocol::Message answer, bool was_paused,
                          protocol::Instant now);
   bool is_busy(int engine) const { return !engines_[engine].errands.empty(); }
+  /// Records the rows that it has given tokens for since this was last done.
+  void record_rows(int engine);
   /// What it still has is void, and its groups go to any engine.
   void release(int engine);
   Routes& routes() { return routes_; }
@@ -94,8 +96,9 @@ class Rollouts {
   };
   struct EngineWork {
     std::set<ErrandId> errands;
-    /// Of the training groups that it has given tokens for, since it last had no errand.
+    /// Of the training groups that it has given tokens for, and that are not yet recorded.
     std::map<std::uint64_t, std::uint64_t> row_by_position;
+    protocol::Version served{};
   };
   struct Chore {
     enum class Kind : std::uint8_t { prompts, turn, score, save };

@@ -138,11 +138,15 @@ void Rollouts::settle(const EngineErrand& errand, Instant now) {
     if (!is_plain_) {
       routes_.on_answer(errand.engine, ticket.group, now - errand.since, added, now);
     }
-    if (ticket.group.trains && added > 0) {
-      work.row_by_position[ticket.group.position] = answer.row;
-    }
     // A share that is made again holds groups that were whole before.
-    if (Draft* draft = find(ticket); draft != nullptr && draft->need(ticket.index) == Draft::Need::tokens) {
+    Draft* draft = find(ticket);
+    const bool is_wanted = draft != nullptr && draft->need(ticket.index) == Draft::Need::tokens;
+    if (ticket.group.trains && added > 0 && (is_wanted || !is_plain_)) {
+      work.row_by_position[ticket.group.position] = answer.row;
+      // flaw_in has let no other version through.
+      work.served = errand.served;
+    }
+    if (is_wanted) {
       draft->take_tokens(ticket.index, answer);
       queue_sample(ticket.group, ticket.index);
     }
@@ -151,18 +155,23 @@ void Rollouts::settle(const EngineErrand& errand, Instant now) {
     return;
   }
   shares_.finish(errand.engine);
-  if (!work.row_by_position.empty()) {
-    // flaw_in has let no other version through.
-    const int version = format_as(errand.served);
-    const auto rows = work.row_by_position | std::views::values;
-    records_.emplace_back(
-        SamplesRecord{errand.engine, version + 1, {rows.begin(), rows.end()}, version, version});
-    work.row_by_position.clear();
-  }
+  record_rows(errand.engine);
   review_evaluation();
 }
 
+void Rollouts::record_rows(int engine) {
+  EngineWork& work = engines_[engine];
+  if (work.row_by_position.empty()) {
+    return;
+  }
+  const int version = format_as(work.served);
+  const auto rows = work.row_by_position | std::views::values;
+  records_.emplace_back(SamplesRecord{engine, version + 1, {rows.begin(), rows.end()}, version, version});
+  work.row_by_position.clear();
+}
+
 void Rollouts::release(int engine) {
+  record_rows(engine);
   routes_.release(engine);
   shares_.take_back(engine);
   for (const ErrandId id : std::exchange(engines_[engine], {}).errands) {
