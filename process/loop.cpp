@@ -20,8 +20,7 @@ struct Loop::State {
   }
 
   asio::io_context io{1};
-  asio::steady_timer alarm{io};
-  std::uint64_t alarms_set = 0;
+  std::optional<Alarm> alarm;
   asio::signal_set signals{io, SIGINT, SIGTERM};
   std::function<void(int)> on_signal = [](int) {};
 };
@@ -32,6 +31,7 @@ Loop::Loop() : state_(std::make_unique<State>()) {
     state_->signals.add(SIGHUP);
   }
   state_->await_signal();
+  state_->alarm.emplace(*this);
 }
 
 Loop::~Loop() = default;
@@ -45,19 +45,32 @@ void Loop::run_until(const std::function<bool()>& done) {
 }
 
 void Loop::set_alarm(std::optional<std::chrono::steady_clock::time_point> when, std::function<void()> ring) {
+  state_->alarm->set(when, std::move(ring));
+}
+
+void Loop::on_stop_signal(std::function<void(int)> handler) { state_->on_signal = std::move(handler); }
+
+struct Alarm::State {
+  asio::steady_timer timer;
+  std::uint64_t times_set = 0;
+};
+
+Alarm::Alarm(Loop& loop) : state_(std::make_shared<State>(State{asio::steady_timer(loop.io())})) {}
+
+Alarm::~Alarm() = default;
+
+void Alarm::set(std::optional<std::chrono::steady_clock::time_point> when, std::function<void()> ring) {
   // Cancelling does not stop a handler that is already queued, so each checks that it is still the latest.
-  const std::uint64_t serial = ++state_->alarms_set;
-  state_->alarm.cancel();
+  const std::uint64_t serial = ++state_->times_set;
+  state_->timer.cancel();
   if (when) {
-    state_->alarm.expires_at(*when);
-    state_->alarm.async_wait([this, serial, ring = std::move(ring)](auto error) {
-      if (!error && serial == state_->alarms_set) {
+    state_->timer.expires_at(*when);
+    state_->timer.async_wait([weak = std::weak_ptr(state_), serial, ring = std::move(ring)](auto error) {
+      if (const auto state = weak.lock(); !error && state && serial == state->times_set) {
         ring();
       }
     });
   }
 }
-
-void Loop::on_stop_signal(std::function<void(int)> handler) { state_->on_signal = std::move(handler); }
 
 }  // namespace baton::process

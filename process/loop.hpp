@@ -33,4 +33,18 @@ class Loop {
   std::unique_ptr<State> state_;
 };
 
+/// A timer beside the loop's own. It does not ring once it is gone.
+class Alarm {
+ public:
+  explicit Alarm(Loop& loop);
+  ~Alarm();
+
+  /// Replaces the time that was set, or with no time cancels it.
+  void set(std::optional<std::chrono::steady_clock::time_point> when, std::function<void()> ring);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
 }  // namespace baton::process

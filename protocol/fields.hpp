@@ -11,7 +11,8 @@ namespace baton::protocol {
 BOOST_DESCRIBE_STRUCT(Fault, (), (at, worker, version, action, seconds, role))
 BOOST_DESCRIBE_STRUCT(Ok, (), ())
 BOOST_DESCRIBE_STRUCT(Error, (), (code, message, key))
-BOOST_DESCRIBE_STRUCT(Hello, (), (role, index))
+BOOST_DESCRIBE_STRUCT(Address, (), (worker, host, endpoint, folder))
+BOOST_DESCRIBE_STRUCT(Hello, (), (role, index, address))
 BOOST_DESCRIBE_STRUCT(Sample, (), (id, row, seed, prompt, response, logprobs, versions, finish))
 BOOST_DESCRIBE_STRUCT(Sampling, (), (max_new_tokens, temperature, top_p, stop_tokens))
 BOOST_DESCRIBE_STRUCT(Generate, (), (samples, sampling, more))
@@ -41,11 +42,12 @@ BOOST_DESCRIBE_STRUCT(EngineRank, (), (rank, parallel, rendezvous, startup_timeo
 BOOST_DESCRIBE_STRUCT(Server, (),
                       (kind, python, plugins, url, options, transport, parallel, devices, context, kv_tokens,
                        kv_bytes, sleeps, log))
+BOOST_DESCRIBE_STRUCT(Streaming, (), (workers))
 BOOST_DESCRIBE_STRUCT(Start, (),
                       (device, threads, python, spill_folder, model_folder, dtype, manifest,
                        quantization_config, moe_layout, max_batch, asleep, bucket_bytes, timeout_s, digest,
                        probe, probe_tolerance, faults, engine, trainer, source, feeds, trainer_command,
-                       trainer_directory, engine_rank, other_sources, server))
+                       trainer_directory, engine_rank, other_sources, server, streaming))
 BOOST_DESCRIBE_STRUCT(StopEngine, (), ())
 BOOST_DESCRIBE_STRUCT(StartEngine, (), (rendezvous, faults))
 BOOST_DESCRIBE_STRUCT(Strike, (), (role, blow))
@@ -54,9 +56,11 @@ BOOST_DESCRIBE_STRUCT(LoadModel, (),
                        shard, rendezvous, startup_timeout_s, timeout_s))
 BOOST_DESCRIBE_STRUCT(PauseGeneration, (), (version, abort))
 BOOST_DESCRIBE_STRUCT(Flush, (), ())
-BOOST_DESCRIBE_STRUCT(UpdateWeights, (), (version))
+BOOST_DESCRIBE_STRUCT(Itinerary, (), (round, from_trainers, relays, addresses))
+BOOST_DESCRIBE_STRUCT(UpdateWeights, (), (version, itinerary))
 BOOST_DESCRIBE_STRUCT(Traffic, (), (read, experts_read, expert_payload_written, expert_scales_written))
-BOOST_DESCRIBE_STRUCT(Updated, (), (digest, traffic))
+BOOST_DESCRIBE_STRUCT(Streamed, (), (bytes, full_bytes))
+BOOST_DESCRIBE_STRUCT(Updated, (), (digest, traffic, streamed))
 BOOST_DESCRIBE_STRUCT(ContinueGeneration, (), (version))
 BOOST_DESCRIBE_STRUCT(Sleep, (), (version, tags, keep_weights))
 BOOST_DESCRIBE_STRUCT(WakeUp, (), (version, tags))
@@ -90,5 +94,15 @@ BOOST_DESCRIBE_STRUCT(Fill, (), (version, bucket, pieces, digest))
 BOOST_DESCRIBE_STRUCT(Filled, (), (digests))
 BOOST_DESCRIBE_STRUCT(OpenTransport, (), (ticket))
 BOOST_DESCRIBE_STRUCT(FillScales, (), (fill))
+BOOST_DESCRIBE_STRUCT(OfferMirror, (), (source, round, from_trainers, upstream, version, known_revision))
+BOOST_DESCRIBE_STRUCT(HoldChunks, (), (source, round, chunks))
+BOOST_DESCRIBE_STRUCT(ChunksHeld, (), (digests, streamed))
+BOOST_DESCRIBE_STRUCT(ChunkBase, (), (version, digest))
+BOOST_DESCRIBE_STRUCT(SendChunk, (), (source, round, chunk, base))
+BOOST_DESCRIBE_STRUCT(Chunk, (), (digest, base, words))
+BOOST_DESCRIBE_STRUCT(Heartbeat, (), ())
+BOOST_DESCRIBE_STRUCT(StartWorker, (), ())
+BOOST_DESCRIBE_STRUCT(StopWorker, (), ())
+BOOST_DESCRIBE_STRUCT(Leaving, (), (preempted))
 
 }  // namespace baton::protocol

@@ -4,7 +4,7 @@ namespace baton::protocol {
 
 Hub::Hub(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver, const Limits& limits)
     : receiver_(std::move(receiver)),
-      port_(io, Socket::Kind::listening_router, endpoint, limits,
+      port_(io, Socket::Kind::listening_router, {endpoint}, limits,
             [this](const Route& route, Decoded message) { receive(route, std::move(message)); }) {}
 
 void Hub::send(Peer peer, const Envelope& envelope) {
@@ -42,8 +42,7 @@ void Hub::receive(const Route& route, Decoded message) {
   }
 }
 
-Uplink::Uplink(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver,
-               const Limits& limits)
+Uplink::Uplink(boost::asio::io_context& io, const Endpoint& endpoint, Receiver receiver, const Limits& limits)
     : receiver_(std::move(receiver)),
       port_(io, Socket::Kind::connecting_dealer, endpoint, limits,
             [this](const Route& /*route*/, Decoded message) { receive(std::move(message)); }) {}

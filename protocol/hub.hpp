@@ -16,6 +16,9 @@ class Hub {
 
   Hub(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver, const Limits& limits = {});
 
+  /// As Socket::listen.
+  std::string listen(const Endpoint& endpoint) { return port_.listen(endpoint); }
+
   void expect(Peer peer, Succession succession = Succession::refused) { roster_.expect(peer, succession); }
   void dismiss(Peer peer) { roster_.dismiss(peer); }
   bool has_joined(Peer peer) const { return roster_.has_joined(peer); }
@@ -38,8 +41,7 @@ class Uplink {
  public:
   using Receiver = std::function<void(Envelope)>;
 
-  Uplink(boost::asio::io_context& io, const std::string& endpoint, Receiver receiver,
-         const Limits& limits = {});
+  Uplink(boost::asio::io_context& io, const Endpoint& endpoint, Receiver receiver, const Limits& limits = {});
 
   /// A request over a limit is answered with an error, as if by the peer.
   void send(const Envelope& envelope);

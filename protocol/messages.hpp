@@ -42,9 +42,22 @@ struct Error {
   /// The job key that is to blame for bad input.
   std::optional<std::string> key;
 };
+/// Where a worker of a job across hosts is reached. No two incarnations have the same.
+struct Address {
+  int worker;
+  std::string host;
+  /// TCP, for other hosts.
+  std::string endpoint;
+  /// Of its Unix sockets, for its own host.
+  std::string folder;
+
+  bool operator==(const Address&) const = default;
+};
 struct Hello {
   PeerRole role;
   int index;
+  /// From a worker of a job across hosts. A keeper's has only the host.
+  std::optional<Address> address;
 };
 
 // Rollouts
@@ -244,6 +257,11 @@ struct Server {
   /// The file that takes its output.
   std::string log;
 };
+/// Weights reach an engine from other devices through mirrors.
+struct Streaming {
+  /// Any worker below this number may ask for this one's mirrors.
+  int workers;
+};
 struct Start {
   std::string device;
   int threads;
@@ -276,6 +294,7 @@ struct Start {
   /// The other workers with a trainer rank, which an engine asks for what its first source lacks.
   std::optional<std::vector<int>> other_sources;
   std::optional<Server> server;
+  std::optional<Streaming> streaming;
 };
 /// Answered once the engine's process is gone and its memory is free, whatever it was doing.
 struct StopEngine {};
@@ -309,8 +328,21 @@ struct PauseGeneration {
   bool abort;
 };
 struct Flush {};
+/// How one update's weights come to a worker of a job across hosts.
+struct Itinerary {
+  /// Grows each time that the trainers are read. Mirrors know their contents by it.
+  std::uint64_t round;
+  /// False for a newcomer between updates, when only the mirrors have the weights.
+  bool from_trainers;
+  /// Where weights are streamed: the worker that keeps this host's mirrors, then the one that feeds it, and
+  /// so on. The last is fed by the trainers' workers.
+  std::vector<int> relays;
+  /// Those that the worker needs, and has not been told.
+  std::vector<Address> addresses;
+};
 struct UpdateWeights {
   Version version;
+  std::optional<Itinerary> itinerary;
 };
 /// The bytes of one copy, counted as they were read and written. Experts are the routed ones.
 struct Traffic {
@@ -320,9 +352,16 @@ struct Traffic {
   /// With zero points and shapes.
   std::uint64_t expert_scales_written;
 };
+/// What came to a host's mirrors from other hosts. Each chunk is counted by one of the workers there.
+struct Streamed {
+  std::uint64_t bytes;
+  /// What they would have been with no deltas.
+  std::uint64_t full_bytes;
+};
 struct Updated {
   std::optional<std::uint64_t> digest;
   std::optional<Traffic> traffic;
+  std::optional<Streamed> streamed;
 };
 struct ContinueGeneration {
   Version version;
@@ -493,6 +532,64 @@ struct FillScales {
   Fill fill;
 };
 
+// To a worker that keeps mirrors. A mirror is known by `source`, the worker of its trainer rank.
+
+/// Answered with the trainer's Offer, in the dtypes that the engines serve.
+struct OfferMirror {
+  int source;
+  std::uint64_t round;
+  bool from_trainers;
+  /// Whom the mirror is fed by, then whom that one is, and so on to `source`. Empty for `source` itself.
+  std::vector<Address> upstream;
+  Version version;
+  std::optional<std::uint64_t> known_revision;
+};
+/// From the same host. Answered once the mirror's memory has these chunks of the round.
+struct HoldChunks {
+  int source;
+  std::uint64_t round;
+  Array<std::uint64_t> chunks;
+};
+struct ChunksHeld {
+  Array<std::uint64_t> digests;
+  Streamed streamed;
+};
+/// What a mirror holds of one chunk.
+struct ChunkBase {
+  Version version;
+  std::uint64_t digest;
+
+  bool operator==(const ChunkBase&) const = default;
+};
+/// From another host.
+struct SendChunk {
+  int source;
+  std::uint64_t round;
+  std::uint64_t chunk;
+  std::optional<ChunkBase> base;
+};
+struct Chunk {
+  /// Of the whole chunk, as the trainer's worker made it.
+  std::uint64_t digest;
+  /// Set if `words` is a delta.
+  std::optional<ChunkBase> base;
+  Array<std::uint64_t> words;
+};
+
+// Between the coordinator and a keeper, beside Hello, Strike, ProcessExited and Leave
+
+/// The answer renews the keeper's lease.
+struct Heartbeat {};
+/// A notice.
+struct StartWorker {};
+/// Answered once the worker and all its descendants are gone.
+struct StopWorker {};
+/// A notice from a keeper that got a signal to end.
+struct Leaving {
+  /// It is Slurm that ends it, and so the whole job.
+  bool preempted;
+};
+
 using Message =
     std::variant<Ok, Error, Hello, Generate, Samples, Logprobs, LogprobValues, Prepare, Prepared, TakePrompts,
                  Prompts, Score, Scores, Start, LoadModel, PauseGeneration, Flush, UpdateWeights, Updated,
@@ -500,6 +597,7 @@ using Message =
                  FaultFired, ProcessExited, Welcome, NextBatch, Batch, Finished, Publish, Leave, OfferWeights,
                  Offer, Fill, Filled, OpenTransport, FillScales, Describe, Described, StopEngine, StartEngine,
                  Strike, SaveCheckpoint, CheckpointSaved, Republish, GivingUp, ServiceStatus, TakeTurn,
-                 TurnTaken, CancelSamples, SaveSamples, CarriedGroups>;
+                 TurnTaken, CancelSamples, SaveSamples, CarriedGroups, OfferMirror, HoldChunks, ChunksHeld,
+                 SendChunk, Chunk, Heartbeat, StartWorker, StopWorker, Leaving>;
 
 }  // namespace baton::protocol

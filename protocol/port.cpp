@@ -46,7 +46,7 @@ std::optional<RequestId> id_in(std::string header) {
 
 }  // namespace
 
-Port::Port(boost::asio::io_context& io, Socket::Kind kind, const std::string& endpoint, const Limits& limits,
+Port::Port(boost::asio::io_context& io, Socket::Kind kind, const Endpoint& endpoint, const Limits& limits,
            Receiver receiver)
     : incarnation_(new_incarnation()),
       limits_(limits),

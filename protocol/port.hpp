@@ -28,9 +28,10 @@ class Port {
     std::optional<Envelope> error;
   };
 
-  Port(boost::asio::io_context& io, Socket::Kind kind, const std::string& endpoint, const Limits& limits,
+  Port(boost::asio::io_context& io, Socket::Kind kind, const Endpoint& endpoint, const Limits& limits,
        Receiver receiver);
 
+  std::string listen(const Endpoint& endpoint) { return socket_.listen(endpoint); }
   Sent send(const std::string& route, const Envelope& envelope);
   void defer(std::function<void()> work) { socket_.defer(std::move(work)); }
 

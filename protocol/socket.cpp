@@ -1,13 +1,15 @@
 #include "protocol/socket.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <map>
 #include <mutex>
-#include <zmq.hpp>
+
+#include "protocol/context.hpp"
 
 namespace baton::protocol {
 namespace {
@@ -18,6 +20,10 @@ constexpr int kLingerMs = 500;
 constexpr int kMessagesPerTurn = 64;
 /// From one peer. Beyond it ZeroMQ stops reading that connection, and the others go on.
 constexpr int kMaxUnreadMessages = 64;
+/// All of a job's workers may connect at once.
+constexpr int kMaxUnacceptedConnections = 4096;
+/// ZeroMQ counts a frame's encryption against its size.
+constexpr std::size_t kCurveOverheadBytes = 33;
 
 using Backlogs = std::map<std::string, Backlog>;
 
@@ -57,30 +63,11 @@ struct Parcel {
   }
 };
 
-zmq::context_t& context() {
-  static zmq::context_t shared;
-  return shared;
-}
-
-/// Even a call that does not block fails if a signal, such as a child's exit, arrives during it.
-template <class Call>
-auto despite_signals(const Call& call) {
-  while (true) {
-    try {
-      return call();
-    } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) {
-        throw;
-      }
-    }
-  }
-}
-
 }  // namespace
 
 class Socket::Pump : public std::enable_shared_from_this<Pump> {
  public:
-  Pump(asio::io_context& io, Kind kind, const std::string& endpoint, Receiver receiver)
+  Pump(asio::io_context& io, Kind kind, const Endpoint& endpoint, Receiver receiver)
       : is_router_(kind == Kind::listening_router),
         socket_(context(), is_router_ ? ZMQ_ROUTER : ZMQ_DEALER),
         // Asio closes what it holds, and ZeroMQ's own descriptor must stay open.
@@ -92,10 +79,23 @@ class Socket::Pump : public std::enable_shared_from_this<Pump> {
     // At a high-water mark a message would be dropped without a word.
     socket_.set(zmq::sockopt::sndhwm, 0);
     if (is_router_) {
-      socket_.bind(endpoint);
+      socket_.set(zmq::sockopt::backlog, kMaxUnacceptedConnections);
+      listen(endpoint);
     } else {
-      socket_.connect(endpoint);
+      guard(endpoint);
+      socket_.connect(endpoint.text);
     }
+  }
+
+  std::string listen(const Endpoint& endpoint) try {
+    if (endpoint.text.starts_with("tcp:") && !endpoint.keys) {
+      throw std::invalid_argument("it has no keys");
+    }
+    guard(endpoint);
+    socket_.bind(endpoint.text);
+    return socket_.get(zmq::sockopt::last_endpoint);
+  } catch (const std::exception& error) {
+    throw std::runtime_error(fmt::format("cannot listen on {}: {}", endpoint.text, error.what()));
   }
 
   void send(const std::string& route, Frames frames) {
@@ -135,6 +135,13 @@ class Socket::Pump : public std::enable_shared_from_this<Pump> {
   }
 
  private:
+  void guard(const Endpoint& endpoint) {
+    if (endpoint.keys) {
+      socket_.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(kMaxFrameBytes + kCurveOverheadBytes));
+      (is_router_ ? guard_as_server : guard_as_client)(socket_, *endpoint.keys);
+    }
+  }
+
   void drain() {
     for (int turn = 0; turn < kMessagesPerTurn; ++turn) {
       // Armed before asking, so that an edge between the two is not lost.
@@ -183,12 +190,18 @@ class Socket::Pump : public std::enable_shared_from_this<Pump> {
   bool drain_scheduled_ = false;
 };
 
-Socket::Socket(asio::io_context& io, Kind kind, const std::string& endpoint, Receiver receiver)
+Socket::Socket(asio::io_context& io, Kind kind, const Endpoint& endpoint, Receiver receiver)
     : pump_(std::make_shared<Pump>(io, kind, endpoint, std::move(receiver))) {
   pump_->schedule_drain();
 }
 
 Socket::~Socket() = default;
+
+std::string Socket::listen(const Endpoint& endpoint) {
+  // As a send can, a bind can swallow an edge.
+  pump_->schedule_drain();
+  return pump_->listen(endpoint);
+}
 
 void Socket::send(const std::string& route, Frames frames) { pump_->send(route, std::move(frames)); }
 

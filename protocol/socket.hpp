@@ -5,6 +5,7 @@
 #include <string>
 
 #include "protocol/envelope.hpp"
+#include "protocol/keys.hpp"
 
 namespace boost::asio {
 class io_context;
@@ -26,8 +27,12 @@ class Socket {
   enum class Kind { listening_router, connecting_dealer };
   using Receiver = std::function<void(const std::string& route, Frames)>;
 
-  Socket(boost::asio::io_context& io, Kind kind, const std::string& endpoint, Receiver receiver);
+  Socket(boost::asio::io_context& io, Kind kind, const Endpoint& endpoint, Receiver receiver);
   ~Socket();
+
+  /// Has a router listen there too, and returns the endpoint with its port filled in. One with keys comes
+  /// last. Throws std::runtime_error, naming the endpoint, if it cannot be had, or is TCP and has no keys.
+  std::string listen(const Endpoint& endpoint);
 
   /// Never blocks, and queues without limit. It is dropped only if a router's peer has disconnected.
   void send(const std::string& route, Frames frames);

@@ -18,7 +18,8 @@ BOOST_DEFINE_ENUM_CLASS(Phase, pause, flush, restore, copy, finalize, verify, co
                         wake, take_prompts, generate, score, train, checkpoint)
 BOOST_DEFINE_ENUM_CLASS(PhaseStatus, ok, failed, skipped)
 BOOST_DEFINE_ENUM_CLASS(FaultAction, fail, crash, hang, corrupt, drop, delay)
-BOOST_DEFINE_ENUM_CLASS(PeerRole, task, worker, engine, trainer)
+/// A keeper is `baton-worker --join`, which starts and ends one worker for a coordinator on another host.
+BOOST_DEFINE_ENUM_CLASS(PeerRole, task, worker, engine, trainer, keeper)
 
 /// The parts of a process's memory that sleep. Engines have the first two, trainers the first and last.
 BOOST_DEFINE_ENUM_CLASS(Tag, weights, kv_cache, optimizer)

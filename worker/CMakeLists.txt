@@ -2,6 +2,7 @@ baton_library(worker
   agent.cpp arena.cpp gate.cpp intake.cpp lifecycle.cpp memory_server.cpp peers.cpp relay.cpp
   remote_source.cpp scale_share.cpp sources.cpp staging.cpp steps.cpp supervisor.cpp torch_engine.cpp
   weight_copy.cpp workbench.cpp
+  hosts/directory.cpp
   server/backlog.cpp server/call.cpp server/caller.cpp server/http.cpp server/input_checks.cpp
   server/launch.cpp
   server/server_engine.cpp server/session.cpp server/vllm.cpp server/window_buffer.cpp

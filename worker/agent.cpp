@@ -13,16 +13,23 @@ namespace baton::worker {
 using namespace protocol;
 
 Agent::Agent(process::Loop& loop, process::Children& children, int index, const std::string& coordinator,
-             const std::filesystem::path& folder)
+             const std::filesystem::path& folder, const std::optional<Presence>& presence)
     : loop_(loop),
       children_(children),
       index_(index),
-      coordinator_(coordinator),
+      coordinator_{coordinator, presence ? std::optional(presence->keys) : std::nullopt},
       folder_(folder),
-      peers_(loop, endpoint_of(index)),
-      memory_(loop, folder / fmt::format("memory-{}", index)),
-      uplink_(loop.io(), coordinator, [this](Envelope envelope) { receive(std::move(envelope)); }) {
-  uplink_.send(Envelope::request(RequestId{1}, Hello{PeerRole::worker, index}));
+      directory_(folder, presence),
+      peers_(loop, local_endpoint(folder, index)),
+      memory_(loop, memory_socket(folder, index)),
+      uplink_(loop.io(), coordinator_, [this](Envelope envelope) { receive(std::move(envelope)); }) {
+  Hello hello{PeerRole::worker, index};
+  if (presence) {
+    hello.address = {index, presence->host,
+                     peers_.listen({fmt::format("tcp://{}:*", presence->ip), presence->keys}), folder};
+    directory_.learn(*hello.address);
+  }
+  uplink_.send(Envelope::request(RequestId{1}, std::move(hello)));
 }
 
 void Agent::receive(Envelope envelope) {
@@ -38,6 +45,12 @@ void Agent::receive(Envelope envelope) {
 void Agent::serve(Request request) {
   const auto* settings = std::get_if<Start>(&request.body);
   const auto* restart = std::get_if<StartEngine>(&request.body);
+  if (const auto* update = std::get_if<UpdateWeights>(&request.body);
+      update != nullptr && update->itinerary) {
+    for (const Address& address : update->itinerary->addresses) {
+      directory_.learn(address);
+    }
+  }
   if (settings != nullptr && !std::exchange(started_, true)) {
     start(request.id, *settings);
   } else if (restart != nullptr && supervisor_) {
@@ -84,7 +97,10 @@ void Agent::start_trainer(const Start& settings) {
   }
   auto command = process::python_side_command(settings.python, settings.threads, settings.trainer_command);
   command.directory = settings.trainer_directory;
-  command.environment["BATON_COORDINATOR"] = coordinator_;
+  if (coordinator_.keys) {
+    doorway_.emplace(loop_, "ipc://" + (folder_ / "coordinator").string(), coordinator_);
+  }
+  command.environment["BATON_COORDINATOR"] = doorway_ ? doorway_->endpoint() : coordinator_.text;
   command.environment["BATON_WORKER"] = peers_.endpoint();
   command.environment["BATON_RANK"] = std::to_string(*settings.trainer);
   trainer_ = children_.spawn(command, [this](const process::Exit& exit) {
@@ -102,9 +118,9 @@ ScaleShare* Agent::set_up_engine(const Start& settings) {
       return std::make_unique<LocalSource>(peers_);
     }
     // The phase's deadline names more than the transport's would, so it is left to pass first.
-    return std::make_unique<RemoteSource>(loop_, index_, endpoint_of(worker),
-                                          make_transport(device, *staging_->region, memory_.path()),
-                                          2 * timeout);
+    return std::make_unique<RemoteSource>(
+        loop_, index_, [this, worker] { return directory_.endpoint_of(worker); },
+        make_transport(device, *staging_->region, memory_.path()), 2 * timeout);
   };
   std::unique_ptr<Engine> engine;
   ScaleShare* scales = nullptr;
@@ -131,10 +147,6 @@ void Agent::strike(const Strike& strike) {
   if (victim) {
     children_.signal(*victim, signal_for(strike.blow));
   }
-}
-
-std::string Agent::endpoint_of(int worker) const {
-  return "ipc://" + (folder_ / fmt::format("worker-{}", worker)).string();
 }
 
 void Agent::reply(RequestId id, Message body) { uplink_.send(Envelope::reply(id, std::move(body))); }

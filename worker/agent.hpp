@@ -5,6 +5,8 @@
 
 #include "process/children.hpp"
 #include "protocol/hub.hpp"
+#include "worker/hosts/directory.hpp"
+#include "worker/hosts/doorway.hpp"
 #include "worker/memory_server.hpp"
 #include "worker/peers.hpp"
 #include "worker/relay.hpp"
@@ -16,9 +18,9 @@ namespace baton::worker {
 /// coordinator's requests.
 class Agent {
  public:
-  /// Its sockets go in `folder`, which only this user can enter.
+  /// Its sockets go in `folder`, which only this user can enter. `presence` is for a job across hosts.
   Agent(process::Loop& loop, process::Children& children, int index, const std::string& coordinator,
-        const std::filesystem::path& folder);
+        const std::filesystem::path& folder, const std::optional<Presence>& presence);
 
  private:
   void receive(protocol::Envelope envelope);
@@ -28,18 +30,19 @@ class Agent {
   /// Returns the scales that the engine shares with its other ranks, if it has any.
   ScaleShare* set_up_engine(const protocol::Start& settings);
   void strike(const protocol::Strike& strike);
-  std::string endpoint_of(int worker) const;
   void reply(protocol::RequestId id, protocol::Message body);
 
   process::Loop& loop_;
   process::Children& children_;
   int index_;
-  std::string coordinator_;
+  protocol::Endpoint coordinator_;
   std::filesystem::path folder_;
+  Directory directory_;
   Peers peers_;
   MemoryServer memory_;
   bool started_ = false;
   std::optional<process::ChildId> trainer_;
+  std::optional<Doorway> doorway_;
   std::optional<Staging> staging_;
   /// Absent on a device that was started without an engine.
   std::optional<Supervisor> supervisor_;

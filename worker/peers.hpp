@@ -32,6 +32,8 @@ class Peers {
   Peers(process::Loop& loop, std::string endpoint);
 
   const std::string& endpoint() const { return endpoint_; }
+  /// For workers on other hosts. Returns the endpoint with its port filled in.
+  std::string listen(const protocol::Endpoint& endpoint) { return hub_.listen(endpoint); }
 
   /// At most one of each role.
   void expect(protocol::Peer peer, protocol::Succession succession = protocol::Succession::refused);

@@ -9,7 +9,7 @@ namespace baton::worker {
 using namespace protocol;
 using Failure = process::Background::Failure;
 
-RemoteSource::RemoteSource(process::Loop& loop, int index, std::string relay_endpoint,
+RemoteSource::RemoteSource(process::Loop& loop, int index, std::function<Endpoint()> relay_endpoint,
                            std::unique_ptr<Transport> transport, Duration timeout)
     : loop_(loop),
       index_(index),
@@ -90,7 +90,7 @@ void RemoteSource::on_both_ends(Message theirs, Lane::Work ours, OnReply on_repl
 
 void RemoteSource::ask(Message request, OnReply on_reply) {
   if (!uplink_) {
-    uplink_.emplace(loop_.io(), relay_endpoint_, [this](Envelope envelope) {
+    uplink_.emplace(loop_.io(), relay_endpoint_(), [this](Envelope envelope) {
       if (envelope.reply_to) {
         calls_.settle(*envelope.reply_to, std::move(envelope.body));
       }

@@ -10,7 +10,7 @@ namespace baton::worker {
 /// A trainer or an engine rank on another device, reached through that device's worker and its Relay.
 class RemoteSource final : public WeightSource {
  public:
-  RemoteSource(process::Loop& loop, int index, std::string relay_endpoint,
+  RemoteSource(process::Loop& loop, int index, std::function<protocol::Endpoint()> relay_endpoint,
                std::unique_ptr<Transport> transport, protocol::Duration timeout);
 
   void open(OnReply on_reply) override;
@@ -24,7 +24,8 @@ class RemoteSource final : public WeightSource {
 
   process::Loop& loop_;
   int index_;
-  std::string relay_endpoint_;
+  /// Not known before the first update, in a job across hosts.
+  std::function<protocol::Endpoint()> relay_endpoint_;
   Lane lane_;
   bool open_ = false;
   /// Tells an opening that is still wanted from one that a reset has overtaken.

@@ -39,6 +39,8 @@ class Core {
   void on(Received received);
   void on(const Exited& exited);
   void on(const Gone& gone);
+  void on(const Joined& /*joined*/) {}
+  void on(const Left& /*left*/) {}
   void on(const Interrupted& interrupted);
   void on(Tick tick);
   void on_overdue(Waits& waits, Peer peer);

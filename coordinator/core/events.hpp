@@ -29,12 +29,22 @@ struct Exited {
 struct Gone {
   protocol::Peer peer;
 };
+/// A keeper is there to start the device's worker. It may come before or after the worker is launched.
+struct Joined {
+  int device;
+};
+/// The device's keeper was told to end, or was cut off. Exited follows for a worker that was running.
+struct Left {
+  int device;
+  /// Its engine is not wanted any more, so nobody waits for the keeper to come back.
+  bool for_good;
+};
 struct Interrupted {
   std::string signal;
 };
 struct Tick {};
 
-using Event = std::variant<Begin, Received, Exited, Gone, Interrupted, Tick>;
+using Event = std::variant<Begin, Received, Exited, Gone, Joined, Left, Interrupted, Tick>;
 
 // What it asks of its shell
 

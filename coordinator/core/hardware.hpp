@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "coordinator/job/load.hpp"
 
@@ -17,6 +18,10 @@ struct Machine {
   std::string python;
   /// The job's private folder for sockets.
   std::filesystem::path sockets;
+  /// The nodes that the launched devices are dealt to. The figures above are then the least of any.
+  int hosts = 1;
+  /// False where the devices are on hosts that nobody has looked at.
+  bool has_the_devices = true;
 };
 
 inline constexpr std::string_view kNoToolkit =
@@ -30,9 +35,14 @@ struct Hardware {
   std::uint64_t budget;
   /// Where that comes from, for people.
   std::string budget_source;
+  /// Each device's GPU on its own host. Empty where all are on this machine.
+  std::vector<int> ordinals;
 
   std::string name_of(int device) const;
 };
+
+/// Of those that are launched.
+int devices_per_host(const job::Cluster& cluster, const Machine& machine);
 
 Hardware choose_hardware(const job::Cluster& cluster, std::span<const std::uint64_t> gpu_memory,
                          const Machine& machine);

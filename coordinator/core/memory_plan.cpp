@@ -74,7 +74,8 @@ std::uint64_t sequences_at_once(const job::Job& job, const Placement& placement)
   if (!job.eval.sets.empty()) {
     return job.engine.max_batch;
   }
-  const std::uint64_t groups = ceil_div(job.groups_in_flight(), placement.engines());
+  const std::uint64_t groups =
+      ceil_div(job.groups_in_flight(), placement.engines() - placement.spare_engines());
   return std::min<std::uint64_t>(job.engine.max_batch, groups * job.rollout.samples_per_prompt);
 }
 

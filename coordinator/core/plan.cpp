@@ -1,5 +1,7 @@
 #include "coordinator/core/plan.hpp"
 
+#include "coordinator/core/host_plan.hpp"
+
 namespace baton::core {
 namespace {
 
@@ -42,8 +44,12 @@ Plan make_plan(const job::LoadedJob& loaded, const protocol::Described& describe
                           .engine_devices = cluster.devices - cluster.trainer_devices.value_or(0),
                           .trainers = cluster.trainer_devices.value_or(cluster.devices),
                           .engine_ranks = weights::Parallel::parse(job.engine.parallel).ranks,
-                          .servers = job.engine.server.has_value()},
+                          .servers = job.engine.server.has_value(),
+                          .spare_devices = cluster.spare_devices},
             .hardware = choose_hardware(cluster, described.gpu_memory, machine)};
+  if (cluster.is_networked()) {
+    spread_over_hosts(loaded, machine, plan);
+  }
   plan.bucket_bytes = choose_bucket_bytes(job, plan.placement, plan.model, plan.hardware.on_gpus);
   plan.engine = plan_engine(loaded, plan.model, plan.bucket_bytes);
   plan.kv_bytes_per_token = kv_bytes_on_a_device(plan.model, plan.engine, described.kv_bytes_per_token);

@@ -8,6 +8,7 @@
 #include "coordinator/core/server_plan.hpp"
 #include "coordinator/core/summary.hpp"
 #include "process/python.hpp"
+#include "protocol/invitation.hpp"
 #include "protocol/time.hpp"
 #include "weights/probe.hpp"
 
@@ -33,7 +34,7 @@ protocol::Start make_start(const job::LoadedJob& loaded, const Plan& plan, const
   const job::Job& job = loaded.job;
   const bool built_in = job.has_built_in_trainer();
   return {
-      .threads = std::max(1, machine.cores / job.cluster.devices),
+      .threads = std::max(1, machine.cores / devices_per_host(job.cluster, machine)),
       .python = machine.python,
       .spill_folder = job.run_dir,
       .model_folder = prepared.model_folder,
@@ -107,7 +108,7 @@ Setup make_setup(const job::LoadedJob& loaded, const protocol::Prepared& prepare
                        prepared.stop_tokens},
           .prepare = {{loaded.json}},
           .inputs = prepared.inputs.value_or(std::vector<protocol::Input>()),
-          .sockets = machine.sockets,
+          .sockets = job.cluster.is_networked() ? protocol::cluster_folder(job.run_dir) : machine.sockets,
           .quantizes = !plan.model.quantized.empty(),
           .summary = summarize_job(job, plan, prepared, machine),
           // The probe's candidates span it.
@@ -122,6 +123,9 @@ protocol::Start start_for(const Setup& setup, int device, int life) {
   start.engine = placement.has_engine(device);
   start.trainer = placement.trainer_on(device);
   start.feeds = fed_by(placement, device);
+  if (placement.streams) {
+    start.streaming = {placement.devices};
+  }
   if (!start.trainer) {
     start.source = placement.device_of(placement.source_of(device));
   }

@@ -22,6 +22,7 @@ struct Setup {
   /// What the task process was asked, and the digests of what it read. A replacement must read the same.
   protocol::Prepare prepare;
   std::vector<protocol::Input> inputs;
+  /// Also for file stores. A job across hosts keeps only those here, in the run folder.
   std::filesystem::path sockets;
   bool quantizes;
   /// What was decided, in lines for people.

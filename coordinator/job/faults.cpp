@@ -19,6 +19,8 @@ bool works_in(Phase at, PeerRole role) {
     case PeerRole::worker:
     case PeerRole::engine:
       return default_victim(at) == PeerRole::worker;
+    case PeerRole::keeper:
+      break;
   }
   return false;
 }

@@ -85,8 +85,11 @@ struct Schedule {
 
 enum class DeviceKind { automatic, cpu, cuda };
 enum class Offload { automatic, always };
+BOOST_DEFINE_ENUM_CLASS(Launcher, local, slurm, external)
+BOOST_DEFINE_ENUM_CLASS(Transport, automatic, stream, nccl)
 
 struct Cluster {
+  /// The spare ones included.
   int devices;
   int devices_per_gpu;
   /// Absent when every device has both an engine and a trainer rank.
@@ -96,6 +99,17 @@ struct Cluster {
   /// Each device's budget. Absent means most of what the device has.
   std::optional<Bytes> memory;
   Duration startup_timeout;
+  Launcher launcher = Launcher::local;
+  /// For engines that may join later.
+  int spare_devices = 0;
+  /// Where the coordinator listens.
+  std::optional<std::string> address;
+  std::optional<int> port;
+  Duration lease{};
+  Transport transport = Transport::automatic;
+
+  /// Whether workers are started by keepers, and reach the coordinator over TCP.
+  bool is_networked() const { return launcher != Launcher::local || spare_devices > 0; }
 };
 
 struct Grpo {

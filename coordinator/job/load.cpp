@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <fstream>
 
+#include "coordinator/job/cluster_rules.hpp"
 #include "coordinator/job/faults.hpp"
 #include "coordinator/job/overrides.hpp"
 #include "coordinator/job/parallel_sizes.hpp"
@@ -82,10 +83,25 @@ void show_fault_defaults(const Job& job, Resolved& resolved) {
   }
 }
 
+void fit_cluster_to(const Allotment& allotment, Resolved& resolved) {
+  const json::value& cluster = resolved.value.at("cluster");
+  const bool on_gpus = cluster.at("device") != "cpu" && allotment.gpus_per_node > 0;
+  const std::int64_t devices =
+      allotment.nodes * (on_gpus ? allotment.gpus_per_node * cluster.at("devices_per_gpu").as_int64() : 1);
+  for (json::value* const form : {&resolved.value, &resolved.shown}) {
+    form->at("cluster").at("devices") = devices;
+  }
+}
+
 /// Python gets no settings for a trainer that does not run, and the YAML none that loading would refuse.
 void drop_unread_keys(const Job& job, Resolved& resolved) {
   if (!job.recovery) {
     resolved.shown.as_object().stable_erase("recovery");
+  }
+  if (!job.cluster.is_networked()) {
+    for (const std::string_view key : kNetworkKeys) {
+      resolved.shown.at("cluster").as_object().stable_erase(key);
+    }
   }
   if (!job.rollout.filter) {
     resolved.shown.at("rollout").as_object().stable_erase("when_too_few");
@@ -105,14 +121,19 @@ void drop_unread_keys(const Job& job, Resolved& resolved) {
 
 }  // namespace
 
-LoadedJob load_job(const fs::path& file, const std::vector<std::string>& overrides, Purpose purpose) {
+LoadedJob load_job(const fs::path& file, const std::vector<std::string>& overrides, Purpose purpose,
+                   const AskSlurm& ask_slurm) {
   Problems problems;
   Origins origins(file);
   Node root = read_job_file(file, problems);
   apply_overrides(root, overrides, fs::current_path(), problems);
   Resolved resolved = resolve(root, {.name = file, .base = fs::current_path()}, purpose, origins, problems);
   fill_parallel_sizes(resolved);
-  if (purpose == Purpose::plan && !origins.was_written("cluster.devices")) {
+  if (problems.empty() && !origins.was_written("cluster.devices") &&
+      resolved.value.at("cluster").at("launcher") == "slurm") {
+    const auto allotment = ask_slurm ? ask_slurm() : std::nullopt;
+    allotment ? fit_cluster_to(*allotment, resolved) : fit_cluster_to_one_engine(resolved);
+  } else if (purpose == Purpose::plan && !origins.was_written("cluster.devices")) {
     fit_cluster_to_one_engine(resolved);
   }
   check_combinations(resolved.value, purpose, origins, problems);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,16 @@ struct LoadedJob {
   Origins origins;
 };
 
+/// What Slurm has given the job.
+struct Allotment {
+  int nodes;
+  int gpus_per_node;
+};
+/// Called only for `cluster.launcher: slurm`. It gives nothing outside an allocation.
+using AskSlurm = std::function<std::optional<Allotment>()>;
+
 /// Reads a job file and applies each "dotted.key=YAML" in order. Throws BadInput.
 LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides,
-                   Purpose purpose = Purpose::run);
+                   Purpose purpose = Purpose::run, const AskSlurm& ask_slurm = {});
 
 }  // namespace baton::job

@@ -102,9 +102,6 @@ class Resolver {
   Resolved read_leaf(const Key& key, const Node& node, const std::string& path) {
     const bool is_free = key.type == Type::free_mapping && node.kind == Kind::mapping;
     const json::value value = is_free ? read_free(node, path) : read_value(key, node);
-    if (!key.instead.empty() && value != read_value(key, default_of(key))) {
-      throw Refusal("{} is not supported yet. {}", quote(node.text), key.instead);
-    }
     const bool has_unit = (key.type == Type::duration || key.type == Type::size) && !value.is_null();
     return {value, has_unit ? json::value(json::string(node.text)) : value};
   }

@@ -2,6 +2,7 @@
 
 #include <boost/describe/enum_from_string.hpp>
 
+#include "coordinator/job/cluster_rules.hpp"
 #include "coordinator/job/engine_rules.hpp"
 #include "coordinator/job/faults.hpp"
 #include "coordinator/job/node.hpp"
@@ -17,7 +18,6 @@ class Rules : Review {
   Rules(const Review& review, Purpose purpose) : Review(review), is_served_(purpose == Purpose::serve) {}
 
   void check() {
-    check_cluster();
     check_engine_keys(*this);
     check_trainer();
     check_recovery();
@@ -36,26 +36,6 @@ class Rules : Review {
   }
 
  private:
-  void check_cluster() {
-    const std::string trainers = "cluster.trainer_devices";
-    const auto devices = integer("cluster.devices");
-    if (is("cluster.placement", "separate") && devices == 1) {
-      refuse("cluster.placement",
-             "separate needs at least 2 devices, but {} is 1. Raise that, or use colocated",
-             cite("cluster.devices"));
-    } else if (is_set(trainers) && is("cluster.placement", "colocated")) {
-      refuse(trainers, "has no effect while {} is colocated. Use separate, or remove this",
-             cite("cluster.placement"));
-    } else if (is_set(trainers) && devices && integer(trainers) >= devices) {
-      refuse(trainers, "leaves no device for an engine, as {} is {}. Give fewer", cite("cluster.devices"),
-             *devices);
-    }
-    if (integer("cluster.devices_per_gpu") > 1 && is("cluster.device", "cpu")) {
-      refuse("cluster.devices_per_gpu", "has no effect while {} is cpu. Remove one of the two",
-             cite("cluster.device"));
-    }
-  }
-
   void check_trainer() {
     for (const Key& setting : schema().find("trainer")->keys) {
       const std::string key = join_key("trainer", setting.name);
@@ -125,7 +105,8 @@ class Rules : Review {
     const auto version = integer(fault + ".version");
     if (worker && is_for_the_task(fault)) {
       refuse(fault + ".worker", "the task process is on no device. Remove this, or give another role");
-    } else if (const auto devices = integer("cluster.devices"); worker && devices && *worker >= *devices) {
+    } else if (const auto devices = integer("cluster.devices");
+               worker && devices && *worker >= *devices + integer("cluster.spare_devices").value_or(0)) {
       refuse(fault + ".worker", "there is no worker {}, as {} is {}. Workers count from 0", *worker,
              cite("cluster.devices"), *devices);
     }
@@ -157,6 +138,7 @@ void check_combinations(const boost::json::value& job, Purpose purpose, const Or
   } else {
     check_rollout_keys(review, purpose);
   }
+  check_cluster_keys(review, purpose);
   Rules(review, purpose).check();
 }
 

@@ -46,11 +46,6 @@ Key read_by(Reader reader, Key key) {
   return key;
 }
 
-Key default_only(Key key, std::string_view instead) {
-  key.instead = instead;
-  return key;
-}
-
 Key only_to_run(Key key) {
   key.only_to_run = true;
   return key;
@@ -162,9 +157,10 @@ Key schedule_keys() {
 
 Key cluster_keys() {
   return group("cluster", {
-      default_only(one_of("launcher", {"local", "slurm"}, "local", "What starts the workers."),
-                   "Use local, which runs on this machine"),
-      {"devices", integer, "1", "GPUs or CPU slots. For `baton plan`, the default is enough for one engine.", {1, kMaxDevices}},
+      one_of("launcher", {"local", "slurm", "external"}, "local",
+             "What starts the workers: Baton on this machine, `srun`, or you. See [clusters](clusters.md)."),
+      {"devices", integer, "1", "GPUs or CPU slots. Under Slurm the default is all GPUs of the allocation, or a slot on "
+       "each node. For `baton plan`, it is enough for one engine.", {1, kMaxDevices}},
       one_of("device", {"auto", "cpu", "cuda"}, "auto", "The kind of device. `auto` takes GPUs if there are any."),
       {"devices_per_gpu", integer, "1", "Above 1, devices share a GPU, to try a larger job on fewer cards.",
        {1, kMaxDevices}},
@@ -175,6 +171,14 @@ Key cluster_keys() {
       one_of("offload", {"auto", "always"}, "auto", "`auto` offloads nothing where everything fits at once."),
       {"memory", size, kUnset, "Each device's budget. Unset: 80% of what the device has.", {1, kMaxBytes}},
       {"startup_timeout", duration, "10m", "The deadline for each part of start-up, a download included.", kDuration},
+      {"spare_devices", integer, "0", "Room beside `devices` for engines that join the running job.", {0, kMaxDevices}},
+      one_of("transport", {"auto", "stream", "nccl"}, "auto",
+             "How weights cross between hosts. `auto` is `nccl` on GPUs, unless there are spare devices."),
+      {"lease", duration, "60s", "A host that is silent this long is lost. It stops its workers after half.",
+       {1000, kDuration.max}},
+      {"address", text, kUnset, "The name or IPv4 address at which other hosts reach `baton run`. Unset: its own "
+       "on the way to Slurm's nodes, or else loopback."},
+      {"port", integer, kUnset, "The TCP port there. Unset: any that is free.", {1, 65'535}},
   });
 }
 
@@ -266,7 +270,7 @@ Key recovery_keys() {
 Key fault_keys() {
   return {.name = "faults", .type = list, .keys = {
       one_of("at", names_of<protocol::Phase>(), kRequired, "The phase in which the fault fires."),
-      one_of("role", names_of<protocol::PeerRole>(), kUnset,
+      one_of("role", {"task", "worker", "engine", "trainer"}, kUnset,
              "The process that suffers it. Unset: `task` at `take_prompts` and `score`, `trainer` at `train` and "
              "`checkpoint`, and otherwise `worker`."),
       {"worker", integer, kUnset, "That process's device; the task has none. Unset: the first that has the role.",

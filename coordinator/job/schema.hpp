@@ -65,8 +65,6 @@ struct Key {
   Reader reader = Reader::any;
   /// Whether a service does without the key, and a plan also without the file that it names.
   bool only_to_run = false;
-  /// If set, values other than the default are not supported yet, and this says what to do instead.
-  std::string_view instead;
   std::vector<Key> keys;
 
   const Key* find(std::string_view member) const;

@@ -60,15 +60,24 @@ Cluster to_cluster(Field cluster) {
   const DeviceKind named_device = device == "cpu" ? DeviceKind::cpu : DeviceKind::cuda;
   const int devices = cluster["devices"].as<int>();
   const bool separate = cluster["placement"].as<std::string>() == "separate";
-  return {.devices = devices,
-          .devices_per_gpu = cluster["devices_per_gpu"].as<int>(),
-          .trainer_devices =
-              separate ? std::optional(cluster["trainer_devices"].maybe<int>().value_or(devices / 2))
-                       : std::nullopt,
-          .device = device == "auto" ? DeviceKind::automatic : named_device,
-          .offload = cluster["offload"].as<std::string>() == "auto" ? Offload::automatic : Offload::always,
-          .memory = cluster["memory"].maybe<Bytes>(),
-          .startup_timeout = cluster["startup_timeout"].as<Duration>()};
+  const int spare = cluster["spare_devices"].as<int>();
+  return {
+      .devices = devices + spare,
+      .devices_per_gpu = cluster["devices_per_gpu"].as<int>(),
+      .trainer_devices = separate
+                             ? std::optional(cluster["trainer_devices"].maybe<int>().value_or(devices / 2))
+                             : std::nullopt,
+      .device = device == "auto" ? DeviceKind::automatic : named_device,
+      .offload = cluster["offload"].as<std::string>() == "auto" ? Offload::automatic : Offload::always,
+      .memory = cluster["memory"].maybe<Bytes>(),
+      .startup_timeout = cluster["startup_timeout"].as<Duration>(),
+      .launcher = cluster["launcher"].as<Launcher>(),
+      .spare_devices = spare,
+      .address = cluster["address"].maybe<std::string>(),
+      .port = cluster["port"].maybe<int>(),
+      .lease = cluster["lease"].as<Duration>(),
+      .transport = cluster["transport"].as<std::string>() == "auto" ? Transport::automatic
+                                                                    : cluster["transport"].as<Transport>()};
 }
 
 Grpo to_grpo(Field trainer) {

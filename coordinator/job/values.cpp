@@ -205,9 +205,6 @@ json::value read_untyped(const Node& node) {
 }
 
 std::string expectation(const Key& key) {
-  if (!key.instead.empty()) {
-    return fmt::format("only {} so far", key.fallback);
-  }
   switch (key.type) {
     case Type::section:
       return fmt::format("`key: value` pairs, with keys among {}", key_names(key));

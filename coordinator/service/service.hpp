@@ -70,6 +70,9 @@ class Service {
   void on(core::Received received);
   void on(const core::Exited& exited);
   void on(const core::Gone& gone);
+  /// A service runs on one machine, and has no keepers.
+  void on(const core::Joined& /*joined*/) {}
+  void on(const core::Left& /*left*/) {}
   void on(const core::Interrupted& interrupted);
   void on(core::Tick tick);
   void on_notice(Peer peer, const Message& notice);

@@ -146,12 +146,6 @@ TEST_F(Keys, DurationsAndSizesNeedAUnit) {
   EXPECT_EQ(load(kMinimal, {"cluster.memory=1.5GiB"}).job.cluster.memory, 1'610'612'736U);
 }
 
-TEST_F(Keys, WhatIsNotBuiltIsRefusedWithAnAlternative) {
-  expect_overrides_refused({
-      {"cluster.launcher=slurm", R"(cluster.launcher: "slurm" is not supported yet. Use local)"},
-  });
-}
-
 TEST_F(Keys, SeparateDevicesAreSplitInHalfUnlessTheJobSaysOtherwise) {
   const std::string five = "cluster={devices: 5, placement: separate}";
   EXPECT_EQ(load(kMinimal, {five}).job.cluster.trainer_devices, 2);

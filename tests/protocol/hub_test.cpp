@@ -20,8 +20,8 @@ class HubTest : public testing::Test {
   ~HubTest() override { std::filesystem::remove(path); }
 
   Uplink connect() {
-    return {loop.io(), "ipc://" + path,
-            [this](Envelope envelope) { replies.push_back(std::move(envelope)); }};
+    return {
+        loop.io(), {"ipc://" + path}, [this](Envelope envelope) { replies.push_back(std::move(envelope)); }};
   }
 
   void await_replies(std::size_t count) {

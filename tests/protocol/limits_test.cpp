@@ -50,7 +50,7 @@ struct Caller : End {
 
   Caller(Listener& listener, Peer peer, const Limits& limits)
       : uplink(
-            loop.io(), "ipc://" + listener.path,
+            loop.io(), {"ipc://" + listener.path},
             [this](Envelope envelope) { heard.push_back(std::move(envelope)); }, limits) {
     listener.hub.expect(peer);
     uplink.send(request(1, Hello{peer.role, peer.index}));
