@@ -1,11 +1,12 @@
 #include "coordinator/commands.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "coordinator/plan_report.hpp"
 #include "coordinator/recorder.hpp"
 #include "coordinator/shell.hpp"
 #include "coordinator/status.hpp"
+#include "protocol/network.hpp"
 
 namespace baton::coordinator {
 namespace {
@@ -16,10 +17,55 @@ void print_changes(const RunFolder& folder) {
   }
 }
 
+std::optional<cluster::Allocation> allocation_for(const job::LoadedJob& loaded) {
+  return loaded.job.cluster.launcher == job::Launcher::slurm ? cluster::slurm_allocation() : std::nullopt;
+}
+
+bool lacks_allocation(const job::LoadedJob& loaded) {
+  return loaded.job.cluster.launcher == job::Launcher::slurm && !cluster::slurm_allocation();
+}
+
+std::string describe_hosts(const job::LoadedJob& loaded, const core::Placement& placement) {
+  std::vector<std::string> hosts;
+  for (const cluster::Node& node : allocation_for(loaded).value_or(cluster::Allocation{}).nodes) {
+    hosts.push_back(node.name);
+  }
+  if (loaded.job.cluster.launcher == job::Launcher::local) {
+    hosts.emplace_back("this one");
+  }
+  if (loaded.job.cluster.launcher == job::Launcher::external || placement.spare_devices > 0) {
+    hosts.push_back(fmt::format("those that run `baton-worker --join {}`", loaded.job.run_dir.string()));
+  }
+  return fmt::format(
+      "hosts: {}. Weights cross by {}",
+      lacks_allocation(loaded) ? "not checked outside an allocation" : fmt::to_string(fmt::join(hosts, ", ")),
+      placement.streams ? "stream" : "NCCL");
+}
+
+core::Setup prepare(Shell& shell, const job::LoadedJob& loaded) {
+  core::Setup setup = shell.prepare(loaded);
+  if (loaded.job.cluster.is_networked()) {
+    setup.summary.push_back(describe_hosts(loaded, setup.placement));
+  }
+  return setup;
+}
+
 }  // namespace
 
+std::optional<job::Allotment> ask_slurm() {
+  const auto& allocation = cluster::slurm_allocation();
+  if (!allocation) {
+    return std::nullopt;
+  }
+  return job::Allotment{static_cast<int>(allocation->nodes.size()),
+                        static_cast<int>(allocation->least().gpu_memory.size())};
+}
+
+void describe_node() { fmt::print("{}\n", cluster::describe_node()); }
+
 void check(const job::LoadedJob& loaded) {
-  const core::Setup setup = Shell().prepare(loaded);
+  Shell shell(allocation_for(loaded));
+  const core::Setup setup = prepare(shell, loaded);
   fmt::print("{}\n", loaded.yaml);
   for (const std::string& line : setup.summary) {
     fmt::print("# {}\n", line);
@@ -27,9 +73,16 @@ void check(const job::LoadedJob& loaded) {
 }
 
 void run(const job::LoadedJob& loaded) {
+  if (lacks_allocation(loaded)) {
+    throw loaded.origins.blame("cluster.launcher",
+                               fmt::format("slurm needs an allocation, and there is none on {}: SLURM_JOB_ID "
+                                           "is not set. Use sbatch or salloc",
+                                           protocol::this_host()));
+  }
   RunFolder folder(loaded);
-  std::optional<Shell> shell(std::in_place);
-  const core::Setup setup = shell->prepare(loaded);
+  std::optional<Shell> shell(std::in_place, allocation_for(loaded));
+  shell->listen(loaded);
+  const core::Setup setup = prepare(*shell, loaded);
   folder.accept(setup.inputs);
   print_changes(folder);
   if (folder.is_done()) {

@@ -11,4 +11,9 @@ void serve(const job::LoadedJob& loaded);
 void plan(const job::LoadedJob& loaded, bool as_json);
 void status(const std::filesystem::path& run_dir, bool as_json);
 
+/// For job::load_job.
+std::optional<job::Allotment> ask_slurm();
+/// What `baton run` has Slurm run on each node.
+void describe_node();
+
 }  // namespace baton::coordinator

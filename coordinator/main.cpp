@@ -52,6 +52,7 @@ int main(int argc, char** argv) try {
   status->add_option("run_dir", run_dir, "The job's run folder")->required();
   status->add_flag("--json", as_json, "Print JSON in place of the text");
   status->footer("Example: baton status runs/short");
+  const CLI::App* node = app.add_subcommand("describe-node")->group("");
   // The same flag before the command's name, left out of the help.
   app.add_flag("--json", as_json)->group("");
   try {
@@ -63,18 +64,22 @@ int main(int argc, char** argv) try {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kBadInput;
   }
 
+  using baton::coordinator::ask_slurm;
   using baton::job::load_job;
   using baton::job::Purpose;
-  if (status->parsed()) {
+  if (node->parsed()) {
+    baton::coordinator::describe_node();
+  } else if (status->parsed()) {
     baton::coordinator::status(run_dir, as_json);
   } else if (plan->parsed()) {
     baton::coordinator::plan(load_job(file, overrides, Purpose::plan), as_json);
   } else if (serve->parsed()) {
     baton::coordinator::serve(load_job(file, overrides, Purpose::serve));
   } else if (run->parsed()) {
-    baton::coordinator::run(load_job(file, overrides));
+    baton::coordinator::run(load_job(file, overrides, Purpose::run, ask_slurm));
   } else {
-    baton::coordinator::check(load_job(file, overrides, as_service ? Purpose::serve : Purpose::run));
+    baton::coordinator::check(
+        load_job(file, overrides, as_service ? Purpose::serve : Purpose::run, ask_slurm));
   }
   return EXIT_SUCCESS;
 } catch (const baton::job::BadInput& error) {

@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstring>
 
+#include "coordinator/cluster/local.hpp"
+#include "coordinator/cluster/machine.hpp"
 #include "coordinator/service/service.hpp"
 #include "process/python.hpp"
 #include "protocol/blow.hpp"
@@ -36,23 +39,58 @@ std::optional<std::string> setback(const core::Event& event, Duration limit) {
   return std::nullopt;
 }
 
-}  // namespace
-
-Shell::Shell()
-    : hub_(loop_.io(), endpoint_,
-           [this](Peer peer, Envelope envelope) { on_event_(core::Received{peer, std::move(envelope)}); }) {
-  loop_.on_stop_signal(
-      [this](int signal) { on_event_(core::Interrupted{fmt::format("SIG{}", ::sigabbrev_np(signal))}); });
+/// Each device has up to three, and the usual limit is 1,024 files.
+void allow_many_connections() {
+  constexpr rlim_t kFiles = 16'384;
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min(kFiles, files.rlim_max));
+  ::setrlimit(RLIMIT_NOFILE, &files);
 }
 
-Shell::~Shell() { children_.end_all(kGraceForChildren); }
+}  // namespace
+
+Shell::Shell(std::optional<cluster::Allocation> allocation)
+    : allocation_(std::move(allocation)),
+      machine_(cluster::inspect_machine()),
+      hub_(loop_.io(), endpoint_,
+           [this](Peer peer, Envelope envelope) { receive(peer, std::move(envelope)); }) {
+  allow_many_connections();
+  machine_.sockets = sockets_.path();
+  loop_.on_stop_signal(
+      [this](int signal) { tell(core::Interrupted{fmt::format("SIG{}", ::sigabbrev_np(signal))}); });
+}
+
+Shell::~Shell() {
+  on_event_ = [](const core::Event&) {};
+  if (launcher_) {
+    launcher_->close();
+  }
+  children_.end_all(kGraceForChildren);
+}
+
+void Shell::listen(const job::LoadedJob& loaded) {
+  if (loaded.job.cluster.is_networked()) {
+    invitation_ = cluster::open_door(hub_, loaded, allocation_);
+  }
+}
 
 core::Setup Shell::prepare(const job::LoadedJob& loaded) {
-  const Message answer = ask_task(loaded, Prepare{{loaded.json}});
-  if (const auto* prepared = std::get_if<Prepared>(&answer)) {
-    return core::make_setup(loaded, *prepared, machine_);
+  Message answer = ask_task(loaded, Prepare{{loaded.json}});
+  auto* prepared = std::get_if<Prepared>(&answer);
+  if (prepared == nullptr) {
+    throw std::runtime_error("while checking the model, the data and the reward: " + failure_in(answer));
   }
-  throw std::runtime_error("while checking the model, the data and the reward: " + failure_in(answer));
+  core::Machine machine = machine_;
+  machine.has_the_devices = allocation_ || loaded.job.cluster.launcher == job::Launcher::local;
+  if (allocation_) {
+    const cluster::Node least = allocation_->least();
+    machine.hosts = static_cast<int>(allocation_->nodes.size());
+    machine.cores = least.cores;
+    machine.memory = least.memory;
+    prepared->gpu_memory = least.gpu_memory;
+  }
+  return core::make_setup(loaded, *prepared, machine);
 }
 
 core::Plan Shell::plan(const job::LoadedJob& loaded) {
@@ -118,6 +156,7 @@ void Shell::drive(Machine& machine, const core::Setup& setup, const Observer& ob
     }
     loop_.set_alarm(alarm, [this] { on_event_(core::Tick{}); });
   };
+  launcher_ = make_launcher(setup);
   on_event_(core::Begin{});
   loop_.run_until([&] { return ended; });
 }
@@ -141,6 +180,31 @@ void Shell::serve(const core::Setup& setup, const Observer& observer,
   });
 }
 
+void Shell::receive(Peer peer, Envelope envelope) {
+  if (peer.role == PeerRole::keeper) {
+    launcher_->receive(peer.index, envelope);
+  } else {
+    on_event_(core::Received{peer, std::move(envelope)});
+  }
+}
+
+void Shell::tell(core::Event event) {
+  // Slurm sends SIGTERM to every task, and perhaps as a warning first. A second signal would stop at once.
+  const auto* interrupted = std::get_if<core::Interrupted>(&event);
+  if (!allocation_ || interrupted == nullptr || interrupted->signal != "SIGTERM" ||
+      !std::exchange(is_preempted_, true)) {
+    on_event_(std::move(event));
+  }
+}
+
+std::unique_ptr<cluster::Launcher> Shell::make_launcher(const core::Setup& setup) {
+  cluster::Means means{loop_, children_, hub_, [this](core::Event event) { tell(std::move(event)); }};
+  if (invitation_) {
+    return std::make_unique<cluster::Keepers>(std::move(means), setup, *invitation_, allocation_);
+  }
+  return std::make_unique<cluster::LocalLauncher>(std::move(means), setup, endpoint_);
+}
+
 void Shell::carry_out(const core::Setup& setup, const core::Effect& effect) {
   if (const auto* send = std::get_if<core::Send>(&effect)) {
     hub_.send(send->peer, send->envelope);
@@ -149,7 +213,8 @@ void Shell::carry_out(const core::Setup& setup, const core::Effect& effect) {
   } else if (const auto* dismissal = std::get_if<core::Dismiss>(&effect)) {
     dismiss(setup, dismissal->peer);
   } else if (const auto* strike = std::get_if<core::StrikeChild>(&effect)) {
-    children_.signal(ids_.at(strike->peer), signal_for(strike->blow));
+    strike->peer == kTask ? children_.signal(task_, signal_for(strike->blow))
+                          : launcher_->strike(strike->peer.index, strike->blow);
   } else {
     launch_task();
   }
@@ -157,10 +222,14 @@ void Shell::carry_out(const core::Setup& setup, const core::Effect& effect) {
 
 void Shell::dismiss(const core::Setup& setup, Peer peer) {
   hub_.dismiss(peer);
-  if (const auto rank = peer == kTask ? std::nullopt : setup.placement.trainer_on(peer.index)) {
+  if (peer == kTask) {
+    children_.dismiss(task_, [this] { on_event_(core::Gone{kTask}); });
+    return;
+  }
+  if (const auto rank = setup.placement.trainer_on(peer.index)) {
     hub_.dismiss({PeerRole::trainer, *rank});
   }
-  children_.dismiss(ids_.at(peer), [this, peer] { on_event_(core::Gone{peer}); });
+  launcher_->dismiss(peer.index);
 }
 
 void Shell::launch_task() {
@@ -171,7 +240,10 @@ void Shell::launch_task() {
     // The task downloads a hub model, which would look like a hang without its progress.
     command.environment.erase("HF_HUB_DISABLE_PROGRESS_BARS");
   }
-  spawn(kTask, command);
+  hub_.expect(kTask);
+  task_ = children_.spawn(command, [this](const process::Exit& exit) {
+    on_event_(core::Exited{kTask, exit.clean, exit.how, exit.killed});
+  });
 }
 
 void Shell::launch_worker(const core::Setup& setup, int index) {
@@ -179,21 +251,8 @@ void Shell::launch_worker(const core::Setup& setup, int index) {
     hub_.expect({PeerRole::trainer, *rank},
                 setup.start.trainer_command.empty() ? Succession::allowed : Succession::refused);
   }
-  process::Command command{.arguments = {sibling_program("baton-worker"), "--index", std::to_string(index),
-                                         "--coordinator", endpoint_, "--folder", sockets_.path()},
-                           .orphan_signal = SIGTERM};
-  if (setup.hardware.on_gpus && setup.hardware.devices_per_gpu > 1) {
-    // NCCL refuses two ranks on one GPU unless it takes them to be on different hosts.
-    command.environment["NCCL_HOSTID"] = fmt::format("baton-device-{}", index);
-  }
-  spawn({PeerRole::worker, index}, command);
-}
-
-void Shell::spawn(Peer peer, const process::Command& command) {
-  hub_.expect(peer);
-  ids_[peer] = children_.spawn(command, [this, peer](const process::Exit& exit) {
-    on_event_(core::Exited{peer, exit.clean, exit.how, exit.killed});
-  });
+  hub_.expect({PeerRole::worker, index});
+  launcher_->launch(index);
 }
 
 }  // namespace baton::coordinator

@@ -4,10 +4,10 @@
 #include <optional>
 #include <string>
 
+#include "coordinator/cluster/keepers.hpp"
 #include "coordinator/core/core.hpp"
 #include "coordinator/core/snapshot.hpp"
-#include "coordinator/machine.hpp"
-#include "process/children.hpp"
+#include "process/socket_folder.hpp"
 #include "protocol/hub.hpp"
 
 namespace baton::coordinator {
@@ -21,8 +21,11 @@ class Shell {
     std::function<void(const core::Snapshot&)> snapshot;
   };
 
-  Shell();
+  explicit Shell(std::optional<cluster::Allocation> allocation = std::nullopt);
   ~Shell();
+
+  /// Lets other hosts connect, if the job takes any. Throws job::BadInput.
+  void listen(const job::LoadedJob& loaded);
 
   /// Starts the task process and has it check the model, the data and the reward. Throws job::BadInput.
   core::Setup prepare(const job::LoadedJob& loaded);
@@ -49,17 +52,22 @@ class Shell {
   void dismiss(const core::Setup& setup, protocol::Peer peer);
   void launch_task();
   void launch_worker(const core::Setup& setup, int index);
-  void spawn(protocol::Peer peer, const process::Command& command);
+  std::unique_ptr<cluster::Launcher> make_launcher(const core::Setup& setup);
+  void receive(protocol::Peer peer, protocol::Envelope envelope);
+  void tell(core::Event event);
 
-  SocketFolder sockets_;
-  core::Machine machine_ = inspect_machine(sockets_);
+  std::optional<cluster::Allocation> allocation_;
+  process::SocketFolder sockets_;
+  core::Machine machine_;
   std::string endpoint_ = "ipc://" + (sockets_.path() / "coordinator").string();
   process::Loop loop_;
   process::Children children_{loop_};
-  /// Of each peer's latest process.
-  std::map<protocol::Peer, process::ChildId> ids_;
+  process::ChildId task_{};
+  bool is_preempted_ = false;
   std::function<void(core::Event)> on_event_;
   protocol::Hub hub_;
+  std::optional<protocol::Invitation> invitation_;
+  std::unique_ptr<cluster::Launcher> launcher_;
 };
 
 }  // namespace baton::coordinator

@@ -156,4 +156,15 @@ std::unique_ptr<Region> reserve_cuda_region(int ordinal, std::size_t size) {
   return std::make_unique<CudaRegion>(ordinal, size);
 }
 
+std::vector<std::uint64_t> gpu_memory() {
+  int count = 0;
+  std::vector<std::uint64_t> sizes;
+  for (int ordinal = 0; cudaGetDeviceCount(&count) == cudaSuccess && ordinal < count; ++ordinal) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, ordinal), fmt::format("cannot use cuda:{}", ordinal));
+    sizes.push_back(properties.totalGlobalMem);
+  }
+  return sizes;
+}
+
 }  // namespace baton::memory

@@ -48,6 +48,8 @@ std::unique_ptr<Region> reserve_region(std::string_view device, std::size_t size
 }
 
 #ifndef BATON_HAS_CUDA
+std::vector<std::uint64_t> gpu_memory() { return {}; }
+
 IpcRegion allocate_ipc_region(int ordinal, std::size_t /*size*/) {
   throw std::runtime_error(
       fmt::format("cuda:{} needs a Baton that was built with the CUDA toolkit", ordinal));

@@ -6,12 +6,16 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "memory/descriptor.hpp"
 
 namespace baton::memory {
 
 bool built_with_cuda();
+
+/// The size of each visible GPU. Empty without a driver or the toolkit.
+std::vector<std::uint64_t> gpu_memory();
 
 /// The N of "cuda:N", or nothing for "cpu".
 std::optional<int> cuda_ordinal(std::string_view device);

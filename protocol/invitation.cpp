@@ -48,13 +48,23 @@ Invitation parse(const std::string& text, const std::string& file) {
 
 Endpoint Invitation::endpoint() const { return {fmt::format("tcp://{}:{}", address, port), keys}; }
 
-std::string to_text(const Invitation& invitation) { return json::serialize(json::value_from(invitation)); }
+void write_invitation(const std::filesystem::path& file, const Invitation& invitation) {
+  using enum std::filesystem::perms;
+  const std::string draft = file.string() + ".draft";
+  if (!(std::ofstream(draft) << json::value_from(invitation) << std::flush)) {
+    throw std::system_error(errno, std::generic_category(), "cannot write " + draft);
+  }
+  std::filesystem::permissions(draft, owner_read | owner_write);
+  std::filesystem::rename(draft, file);
+}
 
 Invitation read_invitation(const std::filesystem::path& file) {
   using enum std::filesystem::perms;
   std::ifstream input(file);
   if (!input) {
-    throw std::invalid_argument(fmt::format("cannot read {}: {}", file.string(), std::strerror(errno)));
+    throw std::invalid_argument(
+        fmt::format("cannot read {}: {}. It is there while a job that takes other hosts runs", file.string(),
+                    std::strerror(errno)));
   }
   if ((std::filesystem::status(file).permissions() & (group_all | others_all)) != none) {
     throw std::invalid_argument(

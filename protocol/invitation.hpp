@@ -27,14 +27,15 @@ struct Invitation {
 
 /// It exists while the job runs, and only its owner can enter it.
 inline std::filesystem::path cluster_folder(const std::filesystem::path& run_dir) {
-  return run_dir / "cluster";
+  return run_dir / "baton-cluster";
 }
 
 inline std::filesystem::path invitation_file(const std::filesystem::path& run_dir) {
   return cluster_folder(run_dir) / "invitation.json";
 }
 
-std::string to_text(const Invitation& invitation);
+/// Only its owner can read the file, which appears whole. Its folder must be private already.
+void write_invitation(const std::filesystem::path& file, const Invitation& invitation);
 
 /// Throws std::invalid_argument for a file that is missing or damaged, of another protocol, or open to
 /// others.

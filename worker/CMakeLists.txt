@@ -12,8 +12,11 @@ baton_library(worker
 target_link_libraries(baton_worker
   PUBLIC baton_memory baton_process baton_protocol baton_weights Boost::json spdlog::spdlog)
 
+baton_library(keeper keeper/keeper.cpp keeper/visit.cpp keeper/ward.cpp)
+target_link_libraries(baton_keeper PUBLIC baton_process baton_protocol spdlog::spdlog)
+
 add_executable(baton-worker main.cpp)
-target_link_libraries(baton-worker PRIVATE baton_worker CLI11::CLI11)
+target_link_libraries(baton-worker PRIVATE baton_keeper baton_worker CLI11::CLI11)
 install(TARGETS baton-worker)
 
 if(BATON_HAS_CUDA)

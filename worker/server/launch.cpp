@@ -39,6 +39,8 @@ process::Command launch_command(const protocol::Start& settings, const Dialect& 
   auto command = process::python_side_command(server.python, settings.threads, std::move(arguments));
   command.output = server.log;
   command.environment["CUDA_VISIBLE_DEVICES"] = visible_gpus(server.devices);
+  // A server lies on one host, also in a job whose other processes face the network.
+  command.environment["GLOO_SOCKET_IFNAME"] = command.environment["NCCL_SOCKET_IFNAME"] = "lo";
   const char* python_path = std::getenv("PYTHONPATH");
   command.environment["PYTHONPATH"] =
       server.plugins + (python_path != nullptr ? ":" + std::string(python_path) : "");

@@ -2,10 +2,9 @@
 
 #include <filesystem>
 
-#include "coordinator/core/hardware.hpp"
 #include "process/janitor.hpp"
 
-namespace baton::coordinator {
+namespace baton::process {
 
 /// A new folder that only this user can enter, so that no one else reaches the sockets in it.
 /// Its janitor removes it, and ends the job's processes, also if this process is killed.
@@ -20,12 +19,7 @@ class SocketFolder {
 
  private:
   std::filesystem::path path_;
-  process::Janitor janitor_{path_};
+  Janitor janitor_{path_};
 };
 
-/// A program that is installed beside this one.
-std::filesystem::path sibling_program(std::string_view name);
-
-core::Machine inspect_machine(const SocketFolder& sockets);
-
-}  // namespace baton::coordinator
+}  // namespace baton::process
