@@ -182,7 +182,10 @@ class Reader {
 Message blank_message(std::string_view type) {
   static const auto blanks = [] {
     std::map<std::string_view, Message> by_type;
-    boost::mp11::mp_for_each<Message>([&](const Message& blank) { by_type.emplace(type_of(blank), blank); });
+    boost::mp11::mp_for_each<boost::mp11::mp_iota<std::variant_size<Message>>>([&](auto index) {
+      const Message blank(std::in_place_index<index>);
+      by_type.emplace(type_of(blank), blank);
+    });
     return by_type;
   }();
   const auto found = blanks.find(type);

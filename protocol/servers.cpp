@@ -103,7 +103,7 @@ std::string text_of(const json::value& value) {
 
 }  // namespace
 
-std::optional<Address> parse_loopback_url(std::string_view url) {
+std::optional<ServerAddress> parse_loopback_url(std::string_view url) {
   url.remove_suffix(url.ends_with('/') ? 1 : 0);
   for (const auto& [start, host] :
        {std::pair<std::string_view, const char*>{"http://127.0.0.1:", "127.0.0.1"},
@@ -113,7 +113,7 @@ std::optional<Address> parse_loopback_url(std::string_view url) {
     if (url.starts_with(start)) {
       const auto [end, error] = std::from_chars(url.begin() + start.size(), url.end(), port);
       if (error == std::errc{} && end == url.end() && port > 0) {
-        return Address{host, port};
+        return ServerAddress{host, port};
       }
     }
   }

@@ -17,13 +17,13 @@ namespace baton::protocol {
 /// vLLM raises a lower one to this, with only a warning.
 inline constexpr double kVllmLeastTemperature = 0.01;
 
-struct Address {
+struct ServerAddress {
   std::string host;
   std::uint16_t port;
 };
 
 /// Nothing unless it is plain HTTP to a port on loopback.
-std::optional<Address> parse_loopback_url(std::string_view url);
+std::optional<ServerAddress> parse_loopback_url(std::string_view url);
 
 /// Why an entry of engine.options cannot be passed on, worded to follow its name.
 std::optional<std::string> option_obstacle(std::string_view kind, std::string_view name,

@@ -11,7 +11,7 @@ constexpr unsigned kServerError = 500;
 
 }  // namespace
 
-Caller::Caller(process::Loop& loop, const protocol::Address& address, const Dialect& dialect)
+Caller::Caller(process::Loop& loop, const protocol::ServerAddress& address, const Dialect& dialect)
     : server_(dialect.name()),
       outlives_its_errors_(dialect.outlives_its_errors()),
       http_(loop, address, dialect.key()) {}

@@ -21,7 +21,7 @@ using OnCalled = std::function<void(std::optional<CallFailure>)>;
 /// Makes calls, and reads their replies.
 class Caller {
  public:
-  Caller(process::Loop& loop, const protocol::Address& address, const Dialect& dialect);
+  Caller(process::Loop& loop, const protocol::ServerAddress& address, const Dialect& dialect);
 
   /// One after another, up to the first that fails. `done` never runs at once.
   void run(Calls calls, OnCalled done);

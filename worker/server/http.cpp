@@ -90,7 +90,7 @@ struct Http::Exchange : std::enable_shared_from_this<Exchange> {
   http::response_parser<http::string_body> parser;
 };
 
-Http::Http(process::Loop& loop, const protocol::Address& address, std::string key)
+Http::Http(process::Loop& loop, const protocol::ServerAddress& address, std::string key)
     : state_(std::make_shared<State>(State{loop.io(), {asio::ip::make_address(address.host), address.port}})),
       key_(std::move(key)) {}
 
@@ -140,7 +140,7 @@ ReservedPort::ReservedPort(process::Loop& loop)
 
 ReservedPort::~ReservedPort() = default;
 
-protocol::Address ReservedPort::address() const {
+protocol::ServerAddress ReservedPort::address() const {
   return {"127.0.0.1", state_->socket.local_endpoint().port()};
 }
 

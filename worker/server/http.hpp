@@ -25,7 +25,7 @@ class Http {
   using OnSilence = std::function<void(Unanswered)>;
 
   /// `key` is sent as a bearer token, unless it is empty.
-  Http(process::Loop& loop, const protocol::Address& address, std::string key);
+  Http(process::Loop& loop, const protocol::ServerAddress& address, std::string key);
   ~Http();
 
   void send(const std::string& route, std::string body, OnReply on_reply, OnSilence on_silence);
@@ -45,7 +45,7 @@ class ReservedPort {
   explicit ReservedPort(process::Loop& loop);
   ~ReservedPort();
 
-  protocol::Address address() const;
+  protocol::ServerAddress address() const;
 
  private:
   struct State;

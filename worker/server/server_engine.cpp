@@ -47,7 +47,7 @@ ServerEngine::ServerEngine(process::Loop& loop, MemoryServer& memory, Staging& s
 }
 
 std::optional<process::Command> ServerEngine::launch() {
-  const Address address =
+  const ServerAddress address =
       server_.url ? parse_loopback_url(*server_.url).value() : port_.emplace(loop_).address();
   const auto speak = server_.kind == "vllm" ? speak_vllm : speak_sglang;
   session_ =

@@ -20,7 +20,8 @@ Error error_for(const CallFailure& failure) {
 
 }  // namespace
 
-Session::Session(process::Loop& loop, const Address& address, std::unique_ptr<Dialect> dialect, int max_batch)
+Session::Session(process::Loop& loop, const ServerAddress& address, std::unique_ptr<Dialect> dialect,
+                 int max_batch)
     : dialect_(std::move(dialect)), backlog_(max_batch), caller_(loop, address, *dialect_) {}
 
 void Session::control(std::function<Calls()> make_calls, OnDone done) {

@@ -11,7 +11,7 @@ class Session {
   using Failure = std::optional<std::string>;
   using OnDone = std::function<void(Failure)>;
 
-  Session(process::Loop& loop, const protocol::Address& address, std::unique_ptr<Dialect> dialect,
+  Session(process::Loop& loop, const protocol::ServerAddress& address, std::unique_ptr<Dialect> dialect,
           int max_batch);
 
   Dialect& dialect() { return *dialect_; }
