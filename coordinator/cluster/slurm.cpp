@@ -5,6 +5,7 @@
 #include <boost/algorithm/string/trim.hpp>
 #include <csignal>
 #include <map>
+#include <ranges>
 #include <sstream>
 
 #include "coordinator/cluster/machine.hpp"
