@@ -10,6 +10,8 @@ def pytest_runtest_setup(item):
         (pytest.fail if os.environ.get("BATON_REQUIRE_GPU") else pytest.skip)("no CUDA device")
     if item.get_closest_marker("engines") and "BATON_VLLM_PYTHON" not in os.environ:
         pytest.skip("scripts/test-engines runs it")
+    if item.get_closest_marker("cluster") and "BATON_IN_NAMESPACES" not in os.environ:
+        pytest.skip("scripts/test-cluster runs it")
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,38 @@ QUICKSTART = ROOT / "configs/quickstart.yaml"
 HALT = "update.on_failure=halt"
 
 
-class Job:
-    def __init__(self, folder, *overrides, file=QUICKSTART, command="run", device="cpu", wrapper=()):
+class RunFolder:
+    def __init__(self, folder):
         self.run_dir = Path(folder) / "run"
+        self.invitation = self.run_dir / "baton-cluster/invitation.json"
+
+    def await_until(self, condition):
+        """Fails as soon as the job ends. A subclass gives `is_running` and `log`."""
+
+        def holds():
+            assert self.is_running(), self.log
+            return (self.run_dir / "events.jsonl").exists() and condition()
+
+        await_condition(holds, interval=0.1)
+
+    def events(self, kind):
+        return [row for row in self._rows("events.jsonl") if row["event"] == kind]
+
+    def phases(self, version, worker=0):
+        """Each phase's name, with its status unless that is ok."""
+        rows = [row for row in self.events("phase") if (row["version"], row["worker"]) == (version, worker)]
+        return [row["phase"] + ("" if row["status"] == "ok" else f":{row['status']}") for row in rows]
+
+    def metric(self, name):
+        return [row[name] for row in self._rows("metrics.jsonl")]
+
+    def _rows(self, name):
+        return [json.loads(line) for line in (self.run_dir / name).read_text().split("\n")[:-1]]
+
+
+class Job(RunFolder):
+    def __init__(self, folder, *overrides, file=QUICKSTART, command="run", device="cpu", wrapper=()):
+        super().__init__(folder)
         self._mark = secrets.token_hex(8)
         settings = [f"run_dir={json.dumps(str(self.run_dir))}", f"cluster.device={device}", *overrides]
         self.process = subprocess.Popen(
@@ -43,6 +72,13 @@ class Job:
             assert self.events("recovery") == []
         return self
 
+    def is_running(self):
+        return self.process.poll() is None
+
+    @property
+    def log(self):
+        return self.process.communicate()
+
     def restarts(self):
         """A dying server drops its connections first, so a retry may come before word of its end."""
         return [row for row in self.events("recovery") if row["action"] != "retry"]
@@ -60,26 +96,12 @@ class Job:
 
         await_condition(stepped)
 
-    def events(self, kind):
-        return [row for row in self._rows("events.jsonl") if row["event"] == kind]
 
-    def phases(self, version, worker=0):
-        """Each phase's name, with its status unless that is ok."""
-        rows = [row for row in self.events("phase") if (row["version"], row["worker"]) == (version, worker)]
-        return [row["phase"] + ("" if row["status"] == "ok" else f":{row['status']}") for row in rows]
-
-    def metric(self, name):
-        return [row[name] for row in self._rows("metrics.jsonl")]
-
-    def _rows(self, name):
-        return [json.loads(line) for line in (self.run_dir / name).read_text().splitlines()]
-
-
-def await_condition(condition, patience=180):
+def await_condition(condition, patience=180, interval=0.02):
     deadline = time.monotonic() + patience
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(interval)
 
 
 def own_trainer(folder, body):
