@@ -143,7 +143,7 @@ std::vector<std::string> srun(std::size_t nodes, std::size_t tasks_per_node,
   std::vector<std::string> command{
       "srun", "--job-name=baton", fmt::format("--nodes={}", nodes),
       fmt::format("--ntasks={}", nodes * tasks_per_node), fmt::format("--ntasks-per-node={}", tasks_per_node),
-      "--distribution=block", "--export=ALL", "--input=none", "--mpi=none",
+      "--distribution=block", "--export=ALL", "--input=none", "--mpi=none", "--quiet",
       // Each task sees all that the job has on its node, as on one machine, however few tasks were asked for.
       "--overlap", "--overcommit", "--whole", "--cpu-bind=none",
       // Baton decides what the loss of a task or a node means.

@@ -66,6 +66,8 @@ class Cluster:
         self._daemons = {}
         nodes = "\n".join(f"NodeName={name} NodeAddr={address}" for name, address in NODES.items())
         (folder / "slurm.conf").write_text(CONFIG.format(head=HEAD, folder="/run/slurm", nodes=nodes))
+        # No cgroup is used, but slurmd would look for the host's, which the nodes do not see.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         os.environ.update(SLURM_CONF=str(folder / "slurm.conf"), PATH=f"{PROGRAMS}:{os.environ['PATH']}")
         run("mount", "-t", "tmpfs", "-o", "mode=755", "none", "/run")
         Path("/run/slurm").mkdir()
