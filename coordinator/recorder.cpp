@@ -34,11 +34,40 @@ Recorder::Recorder(RunFolder& folder, const core::Setup& setup)
   if (setup.quantizes) {
     models_.push_back(core::quantized_model_folder(job_));
   }
+  for (int device = 0; device < setup.placement.devices; ++device) {
+    if (job_.cluster.launcher != job::Launcher::external && !setup.placement.is_spare(device)) {
+      expected_devices_.insert(device);
+    }
+  }
 }
 
 void Recorder::operator()(const core::RecoveryRecord& record) {
   folder_.log_recovery(record);
   warn(describe(record));
+}
+
+void Recorder::operator()(const core::DeviceRecord& record) {
+  folder_.log(record);
+  switch (record.change) {
+    case core::DeviceChange::joined:
+      if (expected_devices_.erase(record.device) == 0) {
+        say(fmt::format("device {} has joined", record.device));
+      }
+      return;
+    case core::DeviceChange::left:
+      return say(fmt::format("device {} has left", record.device));
+    case core::DeviceChange::cut_off:
+      return warn(fmt::format("device {} is cut off", record.device));
+    case core::DeviceChange::given_up:
+      return warn(fmt::format("device {} has not come back within cluster.startup_timeout", record.device));
+  }
+}
+
+void Recorder::operator()(const core::CatchUpRecord& record) {
+  folder_.log(record);
+  say(record.failure ? fmt::format("engine {} waits for the next update, as it missed version {}: {}",
+                                   record.engine, record.version, *record.failure)
+                     : fmt::format("engine {} has caught up with version {}", record.engine, record.version));
 }
 
 void Recorder::operator()(const core::UnfiredFault& unfired) {
@@ -113,6 +142,11 @@ void Recorder::record_end() try { folder_.end(end_); } catch (const std::excepti
 void Recorder::warn(const std::string& message) {
   progress_.interrupt();
   spdlog::warn("{}", message);
+}
+
+void Recorder::say(const std::string& line) {
+  progress_.interrupt();
+  print_lines({line});
 }
 
 void print_lines(const std::vector<std::string>& lines) {

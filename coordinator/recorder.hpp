@@ -20,6 +20,8 @@ class Recorder {
   void operator()(const core::EvalRecord& record);
   void operator()(const core::LeaseRecord& record) { folder_.log(record); }
   void operator()(const core::RecoveryRecord& record);
+  void operator()(const core::DeviceRecord& record);
+  void operator()(const core::CatchUpRecord& record);
   void operator()(const protocol::Fault& fault) { folder_.note_fired(fault); }
   void operator()(const core::UnfiredFault& unfired);
   void operator()(const core::StepRecord& record);
@@ -33,6 +35,7 @@ class Recorder {
 
  private:
   void warn(const std::string& message);
+  void say(const std::string& line);
   void record_end();
 
   RunFolder& folder_;
@@ -41,6 +44,8 @@ class Recorder {
   /// The trained model, and then any quantized form of it.
   std::vector<std::filesystem::path> models_;
   std::set<std::string> alarms_shown_;
+  /// The devices whose keepers Baton starts itself, until they have joined. That is no news.
+  std::set<int> expected_devices_;
   core::End end_{.failure = "the job did not end"};
 };
 

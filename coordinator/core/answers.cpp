@@ -14,11 +14,20 @@ void Core::on_reply(Waits& waits, Peer peer, Message reply) {
     }
     reply = std::move(*left);
   }
+  const std::optional<Phase> phase = waits.find(peer)->phase;
   waits.end(peer);
-  if (&waits == &background_) {
+  const auto engine_is = [&](Health health) {
+    return peer.role == PeerRole::worker && placement().has_engine(peer.index) &&
+           engine_on(peer.index).health() == health;
+  };
+  if (&waits == &waits_for_stops() && engine_is(Health::stopping)) {
+    on_stop_reply(peer.index, reply);
+  } else if (&waits == &background_ && engine_is(Health::catching_up)) {
+    on_catch_up_reply(peer.index, reply);
+  } else if (&waits == &background_) {
     peer.role == PeerRole::trainer ? on_checkpoint_reply(peer.index, reply) : on_started(peer, reply);
   } else if (peer.role == PeerRole::worker) {
-    on_worker_reply(peer.index, reply);
+    on_worker_reply(peer.index, reply, phase);
   } else {
     on_trainer_reply(peer.index, reply);
   }
@@ -38,27 +47,39 @@ void Core::on_trainer_reply(int rank, const Message& reply) {
   }
 }
 
-void Core::on_worker_reply(int device, const Message& reply) {
+void Core::on_stop_reply(int device, const Message& reply) {
   const Peer peer{PeerRole::worker, device};
-  const bool stopping = placement().has_engine(device) && engine_on(device).health == Health::stopping;
-  if (stage_ == Stage::roll_call && !stopping) {
+  if (const auto* error = std::get_if<Error>(&reply)) {
+    lose(peer, complaint_in(device, *error));
+  } else if (!std::holds_alternative<Ok>(reply)) {
+    lose(peer, blame(peer, failure_in(reply)));
+  } else {
+    on_engine_stopped(device);
+  }
+}
+
+// A worker's own failures already name it and the phase.
+std::string Core::complaint_in(int device, const Error& error) const {
+  if (error.code != ErrorCode::failed) {
+    return blame({PeerRole::worker, device}, error.message);
+  }
+  return phase_of(stage_) == Phase::wake
+             ? error.message + ". The device's leases: " + leases_[device].describe()
+             : error.message;
+}
+
+void Core::on_worker_reply(int device, const Message& reply, std::optional<Phase> phase) {
+  const Peer peer{PeerRole::worker, device};
+  if (stage_ == Stage::roll_call) {
     return;
   }
   Complaint complaint;
   if (const auto* error = std::get_if<Error>(&reply)) {
-    complaint = error->message;
-    // A worker's own failures already name it and the phase.
-    if (error->code != ErrorCode::failed) {
-      complaint = blame(peer, *complaint);
-    } else if (phase_of(stage_) == Phase::wake) {
-      *complaint += ". The device's leases: " + leases_[device].describe();
-    }
-  } else if (stage_ == Stage::update && !stopping) {
+    complaint = complaint_in(device, *error);
+  } else if (stage_ == Stage::update) {
     complaint = accept_update(device, reply);
   } else if (!std::holds_alternative<Ok>(reply)) {
     complaint = blame(peer, failure_in(reply));
-  } else if (stopping) {
-    on_engine_stopped(device);
   } else if (stage_ == Stage::sleep_engines ||
              (stage_ == Stage::join && servers_take_turns() && placement().has_engine(device))) {
     give_up_for_engine(device, kWholeEngine);
@@ -68,10 +89,11 @@ void Core::on_worker_reply(int device, const Message& reply) {
   if (!complaint) {
     return;
   }
-  if (stopping || stage_ == Stage::join) {
+  if (stage_ == Stage::join) {
     lose(peer, *complaint);
   } else if (stage_ == Stage::pause || stage_ == Stage::update || stage_ == Stage::resume) {
-    suspect(placement().engine_on(device), *complaint);
+    itineraries_.doubt(device);
+    suspect(placement().engine_on(device), *complaint, phase == Phase::copy);
   } else {
     // Outside an update, only a restart makes it certain what the engine holds.
     lose({PeerRole::engine, device}, *complaint);

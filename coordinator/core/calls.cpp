@@ -72,7 +72,7 @@ std::string Core::purpose() const {
   if (step() > setup_.job.schedule.steps) {
     return fmt::format("in phase {} after the last step", name_of(stage_));
   }
-  if (stage_ == Stage::join) {
+  if (stage_ == Stage::join || stage_ == Stage::await_keepers) {
     return "at start-up";
   }
   return fmt::format("in phase {} of version {}", name_of(stage_), installing());

@@ -19,10 +19,15 @@ Core::Core(Setup setup, const History& history, RequestId last_request)
       engines_(placement().engines()),
       trainers_(placement().trainers),
       digests_(placement()),
+      itineraries_(placement()),
       checkpoint_(history.checkpoint.value_or(Checkpoint{})),
       faults_(setup_.job.faults, history.fired_faults, placement()) {
   for (int device = 0; device < placement().devices; ++device) {
     leases_.emplace_back(setup_.memory.footprint_on(device), setup_.memory.budget);
+    if (placement().is_spare(device)) {
+      engines_.set(engine_on(device), Standing::out);
+      engines_.set(engine_on(device), Health::absent);
+    }
   }
 }
 
@@ -68,19 +73,26 @@ void Core::on(Received received) {
         Send{peer, Envelope::reply(*envelope.id, Error{ErrorCode::failed, *ending_.failure})});
   } else if (peer.role == PeerRole::trainer) {
     on_trainer_request(peer.index, *envelope.id, std::move(envelope.body));
-  } else if (std::holds_alternative<Hello>(envelope.body)) {
-    on_hello(peer, *envelope.id);
+  } else if (const auto* hello = std::get_if<Hello>(&envelope.body)) {
+    on_hello(peer, *envelope.id, *hello);
   } else {
     refuse(peer, *envelope.id,
            fmt::format("'{}' is not expected from {}", type_of(envelope.body), name_of(peer)));
   }
 }
 
-void Core::on_hello(Peer peer, RequestId id) {
+void Core::on_hello(Peer peer, RequestId id, const Hello& hello) {
   Waits& waits = stage_ == Stage::join && peer != kTask ? waits_ : background_;
   if (const Wait* wait = waits.find(peer); wait == nullptr || wait->request || dismissed_.contains(peer)) {
     refuse(peer, id, fmt::format("'hello' is not expected from {}", name_of(peer)));
     return;
+  }
+  if (peer != kTask && setup_.job.cluster.is_networked()) {
+    if (!hello.address || hello.address->worker != peer.index) {
+      refuse(peer, id, fmt::format("in a job across hosts, {} must give its own address", name_of(peer)));
+      return;
+    }
+    itineraries_.on_hello(*hello.address);
   }
   effects_.emplace_back(Send{peer, Envelope::reply(id, Ok{})});
   if (peer == kTask) {
@@ -133,11 +145,8 @@ void Core::on_notice(Peer peer, const Message& notice) {
   }
   const int worker = peer.index;
   if (const auto* started = std::get_if<PhaseStarted>(&notice)) {
-    if (waits_.find(peer) != nullptr && placement().has_engine(worker) && engine_on(worker).is_up()) {
-      waits_.renew(peer, started->phase,
-                   fmt::format("in phase {} of version {}", name_of(started->phase), started->version), now_);
-      strike_victims(started->phase, started->version);
-      arm(waits_, peer, started->phase, started->version);
+    if (placement().has_engine(worker)) {
+      on_phase_started(worker, *started);
     }
   } else if (const auto* ended = std::get_if<PhaseEnded>(&notice)) {
     effects_.emplace_back(PhaseRecord{placement().engine_on(worker), worker, *ended});
@@ -151,6 +160,22 @@ void Core::on_notice(Peer peer, const Message& notice) {
     } else if (placement().has_engine(worker)) {
       on(Exited{{PeerRole::engine, worker}, exited->clean, exited->how, exited->killed});
     }
+  }
+}
+
+void Core::on_phase_started(int worker, const PhaseStarted& started) {
+  const Peer peer{PeerRole::worker, worker};
+  const Engine& engine = engine_on(worker);
+  const bool catches_up = engine.health() == Health::catching_up;
+  Waits& waits = catches_up ? background_ : waits_;
+  if (waits.find(peer) == nullptr || !(catches_up || engine.is_up())) {
+    return;
+  }
+  waits.renew(peer, started.phase,
+              fmt::format("in phase {} of version {}", name_of(started.phase), started.version), now_);
+  if (!catches_up) {
+    strike_victims(started.phase, started.version);
+    arm(waits_, peer, started.phase, started.version);
   }
 }
 
@@ -247,10 +272,12 @@ void Core::on_overdue(Waits& waits, Peer peer) {
   }
   const std::string reason = waits.describe_overdue(now_);
   // A worker keeps the deadlines of its other commands itself, so there its silence is its own.
-  const bool engine_is_silent =
-      peer.role == PeerRole::worker && waits.find(peer)->request && &waits == &background_;
+  const bool engine_is_silent = peer.role == PeerRole::worker && waits.find(peer)->request &&
+                                &waits == &background_ && engine_on(peer.index).health() == Health::starting;
   waits.end(peer);
-  if (dismissed_.contains(peer)) {
+  if (peer.role == PeerRole::keeper && &waits == &background_) {
+    give_up_on(peer.index, reason);
+  } else if (peer.role == PeerRole::keeper || dismissed_.contains(peer)) {
     fail(reason);
   } else {
     lose(engine_is_silent ? Peer{PeerRole::engine, peer.index} : peer, reason);

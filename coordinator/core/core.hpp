@@ -1,9 +1,12 @@
 #pragma once
 
+#include <functional>
+
 #include "coordinator/core/digests.hpp"
 #include "coordinator/core/engines.hpp"
 #include "coordinator/core/events.hpp"
 #include "coordinator/core/faults.hpp"
+#include "coordinator/core/itineraries.hpp"
 #include "coordinator/core/leases.hpp"
 #include "coordinator/core/rollouts.hpp"
 #include "coordinator/core/setup.hpp"
@@ -39,15 +42,14 @@ class Core {
   void on(Received received);
   void on(const Exited& exited);
   void on(const Gone& gone);
-  void on(const Joined& /*joined*/) {}
-  void on(const Left& /*left*/) {}
   void on(const Interrupted& interrupted);
   void on(Tick tick);
   void on_overdue(Waits& waits, Peer peer);
   void on_giving_up(int rank, const protocol::GivingUp& notice);
   void on_notice(Peer peer, const Message& notice);
+  void on_phase_started(int worker, const protocol::PhaseStarted& started);
   void on_trainer_request(int rank, protocol::RequestId id, Message request);
-  void on_hello(Peer peer, protocol::RequestId id);
+  void on_hello(Peer peer, protocol::RequestId id, const protocol::Hello& hello);
   void welcome(int rank);
 
   // stages.cpp: what each stage asks for.
@@ -61,18 +63,23 @@ class Core {
   void ask(Peer peer, Message request, Limit limit);
   void ask_ranks(int engine, const Message& request, Limit limit);
   void wake_engine(int engine, Holding holding, protocol::Tag tag);
+  /// Takes the leases, and has each worker asked that is asleep.
+  void wake_engine(int engine, Holding holding, const std::function<void(int device)>& ask_worker);
+  void begin_update();
   void commit();
 
   // answers.cpp: what it accepts.
   void on_reply(Waits& waits, Peer peer, Message reply);
   void on_trainer_reply(int rank, const Message& reply);
-  void on_worker_reply(int device, const Message& reply);
+  void on_worker_reply(int device, const Message& reply, std::optional<protocol::Phase> phase);
+  std::string complaint_in(int device, const protocol::Error& error) const;
+  void on_stop_reply(int device, const Message& reply);
   Complaint accept_update(int device, const Message& reply);
   std::string blame(Peer peer, const std::string& complaint) const;
 
   // traffic.cpp: the requests of rollouts, which run beside the stages.
   void dispatch_rollouts();
-  std::vector<int> open_engines() const;
+  std::span<const int> open_engines() const;
   bool overlaps() const;
   void send(Peer peer, ErrandId errand, Message request);
   void send_cancellation();
@@ -88,12 +95,14 @@ class Core {
 
   // recovery.cpp: what follows a failure.
   void lose(Peer peer, const std::string& reason, bool killed = false);
-  void suspect(int engine, const std::string& reason);
+  void suspect(int engine, const std::string& reason, bool in_copy);
   void review();
+  void call_depots();
   void judge();
   void do_without_republish(int rank, const std::string& why);
   bool spend_restart(int index, const std::string& reason);
   void replace_engine(int index, const std::string& reason, bool with_workers);
+  void stop_engine(int index, bool with_workers);
   void replace_task(const std::string& reason);
   void replace_trainer(Peer lost, const std::string& reason);
   void roll_back(Peer lost, const std::string& reason);
@@ -104,11 +113,31 @@ class Core {
   void start_worker(int device, Waits& waits);
   void dismiss(Peer peer, Waits& waits);
   void on_engine_stopped(int device);
+  void end_stop(int index);
   void relaunch_engine(int index);
   bool servers_take_turns() const;
   bool has_room_to_start(int engine) const;
   bool must_trainers_wait() const;
   void on_started(Peer peer, const Message& reply);
+
+  // arrivals.cpp: the keepers of a job across hosts, and the engines that come and go with them.
+  void on(const Joined& joined);
+  void on(const Left& left);
+  bool has_keeper(int device) const;
+  bool has_keepers(int engine) const;
+  bool is_needed_to_start(int device) const;
+  void await_keepers();
+  void await_keeper(int device, Waits& waits);
+  void set_aside(int index);
+  void count_out(int index);
+  void give_up_on(int device, const std::string& reason);
+
+  // catch_up.cpp: a newcomer's way to the served version, beside the stages.
+  void begin_catch_ups();
+  void take_catch_up_step(int index);
+  void on_catch_up_reply(int device, const Message& reply);
+  bool is_overtaken(const CatchUp& catch_up) const;
+  void end_catch_up_step(int index);
 
   // endings.cpp: checkpoints, and the ways in which a job ends.
   void plan_checkpoint(bool out_of_turn);
@@ -148,7 +177,14 @@ class Core {
   const Placement& placement() const { return setup_.placement; }
   Engine& engine_on(int device) { return engines_[placement().engine_on(device)]; }
   bool is_at_first_start() const {
-    return trainer_life_ == 0 && (stage_ == Stage::join || stage_ == Stage::load);
+    return trainer_life_ == 0 &&
+           (stage_ == Stage::await_keepers || stage_ == Stage::join || stage_ == Stage::load);
+  }
+  /// No worker is wanted, until all start anew.
+  bool is_between_lives() const { return stage_ == Stage::dismiss || stage_ == Stage::await_keepers; }
+  /// An engine's end holds up the stage, unless its host may be cut off and no trainer needs its memory.
+  Waits& waits_for_stops() {
+    return setup_.job.cluster.is_networked() && placement().is_separate() ? background_ : waits_;
   }
   bool is_rolling_out() const { return is_gathering(stage_) || stage_ == Stage::evaluate; }
   /// The trainer's state is in flux, so it can be saved only after the step's commit.
@@ -184,6 +220,12 @@ class Core {
   /// Whether the workers can read the trainer's weights without a republish.
   bool on_offer_ = false;
   bool repairing_ = false;
+
+  /// The devices that have one.
+  std::set<int> keepers_;
+  Itineraries itineraries_;
+  /// From a commit until the trainers may be read again.
+  bool mirrors_hold_served_ = false;
 
   std::set<int> running_workers_;
   /// Until they are gone.

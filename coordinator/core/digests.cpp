@@ -39,6 +39,11 @@ bool Digests::commit() {
   return unchanged;
 }
 
+bool Digests::is_committed(int worker, std::uint64_t digest) const {
+  const auto found = committed_.find(placement_.engine_rank_on(worker));
+  return found == committed_.end() || found->second == digest;
+}
+
 std::string different_weights(int trainer, int other_trainer) {
   return fmt::format(
       "trainer {} and trainer {} published different weights. Ranks must start equal and average their "

@@ -25,6 +25,8 @@ class Digests {
 
   /// Ends the version. True if every rank's weights are known to be those of the version before.
   bool commit();
+  /// Whether a newcomer holds the version that was last committed, as far as is known.
+  bool is_committed(int worker, std::uint64_t digest) const;
   const ByRank& committed() const { return committed_; }
 
  private:

@@ -12,11 +12,18 @@ void Core::open() {
   repairing_ = false;
   digests_.expect(checkpoint_.digests);
   for (int index = 0; index < placement().engines(); ++index) {
-    engines_[index].health = engines_[index].retiring ? Health::retired : Health::starting;
-    engines_[index].life = trainer_life_;
+    Engine& engine = engines_[index];
+    engine.life = trainer_life_;
+    engine.lost_workers = false;
+    if (engine.is_retiring() || has_keepers(index)) {
+      engines_.set(engine, engine.is_retiring() ? Health::retired : Health::starting);
+    } else {
+      set_aside(index);
+    }
   }
   for (int device = 0; device < placement().devices; ++device) {
-    if (placement().trainer_on(device) || (placement().has_engine(device) && !engine_on(device).retiring)) {
+    if (placement().trainer_on(device) ||
+        (placement().has_engine(device) && engine_on(device).health() == Health::starting)) {
       launch_worker(device, waits_);
     }
   }
@@ -31,7 +38,7 @@ void Core::launch_worker(int device, Waits& waits) {
 void Core::start_worker(int device, Waits& waits) {
   const bool has_engine = placement().has_engine(device);
   Start start = start_for(setup_, device, has_engine ? engine_on(device).life : 0);
-  start.engine = has_engine && !engine_on(device).retiring;
+  start.engine = has_engine && !engine_on(device).is_retiring();
   start.asleep = setup_.memory.offload || stage_ != Stage::join;
   start.faults = faults_.for_worker(device);
   const bool takes_memory = start.engine && (!start.asleep || placement().servers);
@@ -45,8 +52,16 @@ void Core::dismiss(Peer peer, Waits& waits) {
     dismissed_.insert(peer);
     effects_.emplace_back(Dismiss{peer});
   }
+  if (peer != kTask) {
+    itineraries_.on_lost(peer.index);
+  }
   if (dismissed_.contains(peer)) {
-    waits.begin(peer, errand("to end after SIGKILL", kKillLimit), now_);
+    // Nobody can say that a worker is gone whose host is cut off, until its keeper's lease has run out.
+    const Limit limit =
+        peer != kTask && setup_.job.cluster.is_networked()
+            ? Limit{setup_.job.cluster.lease + kKillLimit.duration, "cluster.lease and a margin"}
+            : kKillLimit;
+    waits.begin(peer, errand("to end after SIGKILL", limit), now_);
   }
 }
 
@@ -61,6 +76,7 @@ void Core::on(const Gone& gone) {
     return;
   }
   waits_.end(peer);
+  background_.end(peer);
   if (stage_ == Stage::dismiss) {
     Holdings own{Holding::trainer_weights, Holding::optimizer};
     // Otherwise what an engine holds here goes with another worker, which may still be there.
@@ -77,21 +93,27 @@ void Core::on(const Gone& gone) {
 
 void Core::on_engine_stopped(int device) {
   give_up_for_engine(device, kWholeEngine);
-  const int index = placement().engine_on(device);
-  if (awaits_engine(waits_, index)) {
+  end_stop(placement().engine_on(device));
+}
+
+void Core::end_stop(int index) {
+  if (awaits_engine(waits_for_stops(), index)) {
     return;
   }
   Engine& engine = engines_[index];
-  engine.health = engine.retiring ? Health::retired : Health::starting;
-  engine.awaits_launch = !engine.retiring;
-  if (engine.awaits_launch && !servers_take_turns()) {
+  engines_.set(engine, engine.is_retiring() ? Health::retired : Health::waiting);
+  if (!engine.is_retiring() && !servers_take_turns() && stage_ != Stage::join) {
     relaunch_engine(index);
   }
 }
 
 void Core::relaunch_engine(int index) {
   Engine& engine = engines_[index];
-  engine.awaits_launch = false;
+  if (engine.lost_workers && !has_keepers(index)) {
+    set_aside(index);
+    return;
+  }
+  engines_.set(engine, Health::starting);
   engine.life = ++last_life_;
   for (const int worker : placement().workers_of(index)) {
     if (engine.lost_workers) {
@@ -119,10 +141,7 @@ bool Core::has_room_to_start(int engine) const {
 }
 
 bool Core::must_trainers_wait() const {
-  return servers_take_turns() && !placement().is_separate() &&
-         std::ranges::any_of(engines_, [](const Engine& engine) {
-           return engine.health == Health::starting && !engine.awaits_launch;
-         });
+  return servers_take_turns() && !placement().is_separate() && engines_.any({Health::starting});
 }
 
 void Core::on_started(Peer peer, const Message& reply) {
@@ -131,7 +150,7 @@ void Core::on_started(Peer peer, const Message& reply) {
       lose({PeerRole::engine, peer.index}, failure_in(reply));
     } else if (!awaits_engine(background_, placement().engine_on(peer.index))) {
       Engine& engine = engine_on(peer.index);
-      engine.health = Health::stale;
+      engines_.set(engine, engine.catch_up ? Health::stale : Health::fresh);
       engine.lost_workers = false;
       if (servers_take_turns()) {
         give_up_for_engine(peer.index, kWholeEngine);

@@ -66,6 +66,22 @@ struct RecoveryRecord {
   /// The version being made, or for `roll_back` the one that the job returns to.
   protocol::Version version;
   std::string reason;
+  /// A relay may be the cause, so it does not count against the engine.
+  bool excused = false;
+};
+
+/// Of its keeper. One that is `given_up` has stayed away for cluster.startup_timeout, and may still join.
+BOOST_DEFINE_ENUM_CLASS(DeviceChange, joined, left, cut_off, given_up)
+
+struct DeviceRecord {
+  int device;
+  DeviceChange change;
+};
+/// A newcomer has taken the served version from the mirrors, or else waits for the next update.
+struct CatchUpRecord {
+  int engine;
+  protocol::Version version;
+  std::optional<std::string> failure;
 };
 struct UnfiredFault {
   protocol::Fault fault;
@@ -86,6 +102,6 @@ struct End {
 /// A protocol::Fault has fired. A Checkpoint is whole, and takes the place of the one before.
 using Record = std::variant<PhaseRecord, UpdateRecord, SamplesRecord, LeaseRecord, RecoveryRecord,
                             protocol::Fault, UnfiredFault, StepRecord, CheckpointBegun, Checkpoint, Alarm,
-                            FilteredRecord, EvalRecord, End>;
+                            FilteredRecord, EvalRecord, DeviceRecord, CatchUpRecord, End>;
 
 }  // namespace baton::core

@@ -33,13 +33,15 @@ void Core::lose(Peer peer, const std::string& reason, bool killed) {
   }
 }
 
-void Core::suspect(int engine, const std::string& reason) {
+void Core::suspect(int engine, const std::string& reason, bool in_copy) {
   Engine& failed = engines_[engine];
   if (!setup_.job.recovery) {
     fail(reason);
-  } else if (std::exchange(failed.health, Health::suspect) != Health::suspect) {
+  } else if (failed.health() != Health::suspect) {
+    engines_.set(failed, Health::suspect);
     // The rank that fails first has the cause, and the others only miss it.
     failed.last_failure = reason;
+    failed.failed_in_copy = in_copy;
     failed.holds.reset();
     release_engine(engine);
   }
@@ -56,18 +58,49 @@ void Core::review() {
   agenda_.insert(agenda_.begin(), first.begin(), first.end());
 }
 
+// A depot whose own engine has no part in the update would otherwise never be missed.
+void Core::call_depots() {
+  for (int device = 0; device < placement().engine_devices; ++device) {
+    const auto depot = itineraries_.depot_of(device);
+    if (depot && engine_on(device).health() == Health::suspect &&
+        waits_.find({PeerRole::worker, *depot}) == nullptr) {
+      ask({PeerRole::worker, *depot}, Status{}, worker_limit());
+    }
+  }
+}
+
 void Core::judge() {
+  std::vector<int> starved;
+  for (int device = 0; device < placement().engine_devices; ++device) {
+    if (const Engine& engine = engine_on(device);
+        engine.health() == Health::suspect && engine.failed_in_copy && itineraries_.has_route(device)) {
+      starved.push_back(device);
+    }
+  }
+  itineraries_.on_failed(starved);
   for (int index = 0; index < placement().engines() && stage_ == Stage::judge; ++index) {
     Engine& engine = engines_[index];
-    if (engine.health != Health::suspect) {
+    if (engine.health() != Health::suspect) {
       continue;
     }
-    if (++engine.failed_updates > setup_.job.recovery->update_retries) {
-      replace_engine(index, engine.last_failure, /*with_workers=*/false);
+    const bool excused =
+        engine.failed_in_copy && std::ranges::any_of(placement().workers_of(index), [&](int worker) {
+          return itineraries_.may_blame_relays(worker);
+        });
+    RecoveryRecord record{
+        Remedy::retry, {PeerRole::engine, index}, installing(), engine.last_failure, excused};
+    engine.was_let_down = engine.was_let_down || excused;
+    if (excused || ++engine.failed_updates <= setup_.job.recovery->update_retries) {
+      engines_.set(engine, Health::due);
+      effects_.emplace_back(std::move(record));
+    } else if (placement().servers && std::exchange(engine.was_let_down, false)) {
+      // A server that was left within an update fails all later ones.
+      record.remedy = Remedy::restart;
+      record.excused = true;
+      effects_.emplace_back(std::move(record));
+      stop_engine(index, /*with_workers=*/false);
     } else {
-      engine.health = Health::due;
-      effects_.emplace_back(
-          RecoveryRecord{Remedy::retry, {PeerRole::engine, index}, installing(), engine.last_failure});
+      replace_engine(index, engine.last_failure, /*with_workers=*/false);
     }
   }
 }
@@ -81,7 +114,7 @@ void Core::do_without_republish(int rank, const std::string& why) {
   }
   // The others sit this version out, which costs less than a roll-back.
   for (Engine& engine : engines_) {
-    engine.health = engine.health == Health::due ? Health::stale : engine.health;
+    engines_.set(engine, engine.health() == Health::due ? Health::stale : engine.health());
   }
   agenda_.erase(agenda_.begin(), std::ranges::find(agenda_, Stage::sleep_trainers));
 }
@@ -90,17 +123,21 @@ void Core::do_without_republish(int rank, const std::string& why) {
 bool Core::spend_restart(int index, const std::string& reason) {
   const job::Recovery& policy = *setup_.job.recovery;
   Engine& engine = engines_[index];
-  engine.retiring = engine.retiring || !engine.restarts.spend(step(), policy.max_restarts);
-  effects_.emplace_back(RecoveryRecord{
-      engine.retiring ? Remedy::retire : Remedy::restart, {PeerRole::engine, index}, installing(), reason});
-  if (!needs_engines() || engines_.unretired() >= policy.min_engines) {
+  if (!engine.is_retiring() && !engine.restarts.spend(step(), policy.max_restarts)) {
+    engines_.set(engine, Standing::retiring);
+  }
+  effects_.emplace_back(RecoveryRecord{engine.is_retiring() ? Remedy::retire : Remedy::restart,
+                                       {PeerRole::engine, index},
+                                       installing(),
+                                       reason});
+  if (!needs_engines() || engines_.counted_on() >= policy.min_engines) {
     return true;
   }
-  engine.health = Health::retired;
+  engines_.set(engine, Health::retired);
   stop(
       fmt::format("engine {} is retired after {} restarts (recovery.max_restarts), which leaves {} of the {} "
                   "that recovery.min_engines asks for. Its last failure: {}",
-                  index, policy.max_restarts, engines_.unretired(), policy.min_engines, reason));
+                  index, policy.max_restarts, engines_.counted_on(), policy.min_engines, reason));
   return false;
 }
 
@@ -111,25 +148,35 @@ void Core::replace_engine(int index, const std::string& reason, bool with_worker
     rollouts_->record_rows(index);
     pass_on_records();
   }
-  if (engine.is({Health::stopping, Health::retired}) ? !with_workers : !spend_restart(index, reason)) {
-    return;
+  if (engine.is({Health::stopping, Health::retired}) ? with_workers : spend_restart(index, reason)) {
+    stop_engine(index, with_workers);
   }
-  engine.health = Health::stopping;
+}
+
+void Core::stop_engine(int index, bool with_workers) {
+  Engine& engine = engines_[index];
+  engines_.set(engine, Health::stopping);
   engine.holds.reset();
   engine.failed_updates = 0;
-  engine.awaits_launch = false;
   // A worker's peers keep what they know of it, so the ranks of an engine get new workers all together.
   engine.lost_workers = engine.lost_workers || with_workers;
+  if (with_workers) {
+    engine.catch_up.reset();
+  }
   release_engine(index);
   for (const int device : placement().workers_of(index)) {
     const Peer worker{PeerRole::worker, device};
+    waits_.end(worker);
     background_.end(worker);
     if (engine.lost_workers) {
-      dismiss(worker, waits_);
+      dismiss(worker, waits_for_stops());
     } else {
-      call(waits_, worker, StopEngine{}, errand("to stop its engine", worker_limit()));
+      itineraries_.doubt(device);
+      call(waits_for_stops(), worker, StopEngine{}, errand("to stop its engine", worker_limit()));
     }
   }
+  // It may have had no worker.
+  end_stop(index);
 }
 
 void Core::replace_task(const std::string& reason) {
@@ -150,7 +197,7 @@ void Core::replace_task(const std::string& reason) {
 
 void Core::replace_trainer(Peer lost, const std::string& reason) {
   const int limit = setup_.job.recovery->max_restarts;
-  if (engines_.unretired() < setup_.job.recovery->min_engines) {
+  if (engines_.counted_on() < setup_.job.recovery->min_engines) {
     fail("too few engines are left for a restart. The last failure: " + reason);
   } else if (trainer_restarts_.spend(step(), limit)) {
     roll_back(lost, reason);
@@ -174,11 +221,13 @@ void Core::roll_back(Peer lost, const std::string& reason) {
   next_checkpoint_.reset();
   lost_last_checkpoint_.reset();
   savers_ = 0;
+  mirrors_hold_served_ = false;
+  itineraries_.on_commit();
   trainers_ = Trainers(placement().trainers);
   waits_ = {};
   background_.end_all_but(PeerRole::task);
   for (Engine& engine : engines_) {
-    engine = {.health = Health::retired, .restarts = engine.restarts, .retiring = engine.retiring};
+    engines_.reset(engine);
   }
   for (int device = 0; device < placement().devices; ++device) {
     dismiss({PeerRole::worker, device}, waits_);

@@ -50,7 +50,7 @@ class Rollouts {
   void halt();
 
   // rollouts_engines.cpp
-  /// `engines` counts those that are not retired.
+  /// `engines` is how many shares the plain schedule makes.
   std::vector<Order> orders_for_engines(std::span<const int> open, int engines, protocol::Instant now);
   /// All ranks of an engine must give the same tokens, and rank 0's answer is the one that is kept.
   Complaint take_samples(ErrandId id, int rank, protocol::Message answer, bool was_paused,

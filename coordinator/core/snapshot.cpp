@@ -6,13 +6,19 @@ namespace {
 using namespace protocol;
 
 const char* state_of(const Engine& engine) {
-  switch (engine.health) {
+  switch (engine.health()) {
+    case Health::absent:
+      return "absent";
+    case Health::waiting:
+      return "waiting";
     case Health::starting:
-      return engine.awaits_launch ? "waiting" : "starting";
+      return "starting";
+    case Health::catching_up:
+      return "catching_up";
     case Health::stopping:
       return "stopping";
     case Health::retired:
-      return engine.retiring ? "retired" : "stopping";
+      return engine.is_retiring() ? "retired" : "stopping";
     case Health::suspect:
     case Health::due:
       return "failed";
@@ -42,7 +48,7 @@ Snapshot Core::snapshot() const {
             streams_.waits().find({PeerRole::worker, device}) != nullptr ? "generate" : state_of(engine);
       }
       worker.version = engine.holds;
-      worker.gate_open = engine.health == Health::serving;
+      worker.gate_open = engine.health() == Health::serving;
       worker.restarts = engine.restarts.count();
     }
   }

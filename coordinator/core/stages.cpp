@@ -26,10 +26,13 @@ void Core::advance() {
 // Work that waits for someone to be free or back, rather than for its stage to begin.
 void Core::dispatch() {
   const bool needs_them = stage_ != Stage::halt && !winding_down_ && needs_engines();
-  for (int engine = 0; engine < placement().engines() && needs_them; ++engine) {
-    if (engines_[engine].awaits_launch && has_room_to_start(engine)) {
-      relaunch_engine(engine);
+  if (needs_them && !is_between_lives() && stage_ != Stage::join) {
+    for (int engine = 0; engine < placement().engines() && engines_.any({Health::waiting}); ++engine) {
+      if (engines_[engine].health() == Health::waiting && has_room_to_start(engine)) {
+        relaunch_engine(engine);
+      }
     }
+    begin_catch_ups();
   }
   dispatch_rollouts();
   if (next_checkpoint_ && savers_ == 0) {
@@ -55,7 +58,7 @@ bool Core::stage_is_over() const {
     case Stage::await_trainers:
       return !next_checkpoint_;
     case Stage::await_engines:
-      return std::ranges::any_of(engines_, &Engine::is_up) || engines_.any_awaits_launch();
+      return engines_.any_is_up() || engines_.any({Health::waiting});
     case Stage::await_servers:
       return !must_trainers_wait();
     default:
@@ -70,17 +73,19 @@ void Core::end_stage() {
   for (int index = 0; index < placement().engines(); ++index) {
     Engine& engine = engines_[index];
     // Not at the end of `shed`, so that a straggler can have its part of what is spread anew.
-    if ((stage_ == Stage::pause || stage_ == Stage::reopen) && engine.health != Health::serving) {
+    if ((stage_ == Stage::pause || stage_ == Stage::reopen) && engine.health() != Health::serving) {
       release_engine(index);
     }
-    if (stage_ == Stage::join && engine.health == Health::starting) {
-      engine.health = Health::stale;
-    } else if (stage_ == Stage::update && engine.health == Health::updating) {
-      engine.health = Health::verified;
+    if (stage_ == Stage::join && engine.health() == Health::starting) {
+      engines_.set(engine, Health::stale);
+    } else if (stage_ == Stage::update && engine.health() == Health::updating) {
+      engines_.set(engine, Health::verified);
       engine.holds = installing();
-    } else if ((stage_ == Stage::resume || stage_ == Stage::reopen) && engine.health == Health::verified) {
-      engine.health = Health::serving;
-      engine.failed_updates = 0;
+      for (const int worker : placement().workers_of(index)) {
+        itineraries_.on_passed(worker);
+      }
+    } else if ((stage_ == Stage::resume || stage_ == Stage::reopen) && engine.health() == Health::verified) {
+      engines_.set(engine, Health::serving);
     }
   }
 }
@@ -88,10 +93,15 @@ void Core::end_stage() {
 void Core::begin_stage() {
   const Stage stage = stage_;
   switch (stage) {
+    case Stage::await_keepers:
+      return await_keepers();
     case Stage::join:
       return open();
+    case Stage::update:
+      return begin_update();
     case Stage::compare_trainers:
       on_offer_ = true;
+      mirrors_hold_served_ = false;
       if (const auto ranks = trainers_.disagreement()) {
         fail(fmt::format("version {} was not installed: {}", version_,
                          different_weights(ranks->first, ranks->second)));
@@ -105,6 +115,8 @@ void Core::begin_stage() {
     case Stage::end_repair:
       repairing_ = false;
       digests_.commit();
+      itineraries_.on_commit();
+      mirrors_hold_served_ = true;
       return;
     case Stage::commit:
       return commit();
@@ -137,6 +149,9 @@ void Core::begin_stage() {
       for (int rank = 0; rank < placement().trainers && stage_ == stage; ++rank) {
         begin_stage_for_trainer(rank);
       }
+      if (stage_ == Stage::roll_call) {
+        call_depots();
+      }
   }
 }
 
@@ -148,38 +163,61 @@ void Core::begin_stage_for_engine(int index) {
   const Lease& lease = leases_[placement().workers_of(index).front()];
   if (stage_ == Stage::recall && rollouts_->is_busy(index) && !(overlaps() && rollouts_->batch())) {
     call_back(index);
-  } else if (stage_ == Stage::reopen && engine.health == Health::verified) {
+  } else if (stage_ == Stage::reopen && engine.health() == Health::verified) {
     ask_ranks(index, ContinueGeneration{served()}, worker_limit());
   } else if (stage_ == Stage::sleep_engines && setup_.memory.offload &&
              lease.holds(Holding::engine_weights)) {
-    engine.health = Health::stale;
+    engines_.set(engine, Health::stale);
     engine.holds.reset();
     ask_ranks(index, Sleep{version_, {Tag::weights, Tag::kv_cache}}, worker_limit());
   } else if (stage_ == Stage::sleep_kv_cache && setup_.memory.offload && lease.holds(Holding::kv_cache)) {
-    engine.health = engine.health == Health::serving ? Health::verified : engine.health;
+    engines_.set(engine, engine.health() == Health::serving ? Health::verified : engine.health());
     ask_ranks(index, Sleep{installing(), {Tag::kv_cache}}, worker_limit());
   } else if (stage_ == Stage::wake_weights && engine.holds != installing()) {
-    engine.health = Health::updating;
+    engines_.set(engine, Health::updating);
     engine.holds.reset();
     wake_engine(index, Holding::engine_weights, Tag::weights);
-  } else if (stage_ == Stage::pause && engine.health == Health::updating) {
+  } else if (stage_ == Stage::pause && engine.health() == Health::updating) {
     ask_ranks(index, PauseGeneration{installing(), /*abort=*/overlaps()}, worker_limit());
-  } else if (stage_ == Stage::update && engine.health == Health::updating) {
-    ask_ranks(index, UpdateWeights{installing()}, worker_limit());
-  } else if (stage_ == Stage::wake_kv_cache && engine.health == Health::verified) {
+  } else if (stage_ == Stage::wake_kv_cache && engine.health() == Health::verified) {
     wake_engine(index, Holding::kv_cache, Tag::kv_cache);
-  } else if (stage_ == Stage::resume && engine.health == Health::verified) {
+  } else if (stage_ == Stage::resume && engine.health() == Health::verified) {
     ask_ranks(index, ContinueGeneration{installing()}, worker_limit());
   }
 }
 
 void Core::wake_engine(int engine, Holding holding, Tag tag) {
+  wake_engine(engine, holding, [&](int device) {
+    ask({PeerRole::worker, device}, WakeUp{installing(), {tag}}, worker_limit());
+  });
+}
+
+void Core::wake_engine(int engine, Holding holding, const std::function<void(int device)>& ask_worker) {
   const bool kept_its_lease = engines_[engine].asleep_under_lease.erase(holding) > 0;
   for (const int device : placement().workers_of(engine)) {
     if (!kept_its_lease && (leases_[device].holds(holding) || !take_for_engine(device, {holding}))) {
       return;
     }
-    ask({PeerRole::worker, device}, WakeUp{installing(), {tag}}, worker_limit());
+    ask_worker(device);
+  }
+}
+
+void Core::begin_update() {
+  std::vector<int> workers;
+  for (int index = 0; index < placement().engines(); ++index) {
+    if (engines_[index].health() == Health::updating) {
+      std::ranges::copy(placement().workers_of(index), std::back_inserter(workers));
+    }
+  }
+  const bool across_hosts = setup_.job.cluster.is_networked();
+  if (across_hosts) {
+    itineraries_.begin_round(workers);
+  }
+  for (const int worker : workers) {
+    ask({PeerRole::worker, worker},
+        UpdateWeights{installing(),
+                      across_hosts ? std::optional(itineraries_.for_update(worker)) : std::nullopt},
+        worker_limit());
   }
 }
 
@@ -212,7 +250,7 @@ void Core::begin_stage_for_trainer(int rank) {
       }
       return;
     case Stage::make_room:
-      if (!engines_.any_awaits_launch() || std::ranges::any_of(engines_, &Engine::is_up) ||
+      if (!engines_.any({Health::waiting}) || engines_.any_is_up() ||
           !leases_[device].holds(Holding::trainer_weights)) {
         return;
       }
@@ -266,6 +304,8 @@ void Core::commit() {
     answer_trainer(rank, Ok{});
   }
   on_offer_ = false;
+  itineraries_.on_commit();
+  mirrors_hold_served_ = true;
   const bool unchanged = digests_.commit();
   if (const auto& batch = rollouts_->batch()) {
     const StepRecord record = record_step(step(), *batch, times_, trainers_.metrics());

@@ -48,7 +48,8 @@ void Core::dispatch_rollouts() {
   if (!rollouts_ || winding_down_ || stage_ == Stage::halt) {
     return;
   }
-  for (const Order& order : rollouts_->orders_for_engines(open_engines(), engines_.unretired(), now_)) {
+  for (const Order& order :
+       rollouts_->orders_for_engines(open_engines(), std::max(1, engines_.members()), now_)) {
     for (const int device : placement().workers_of(*order.engine)) {
       send({PeerRole::worker, device}, order.errand, order.request);
     }
@@ -67,16 +68,13 @@ void Core::dispatch_rollouts() {
   }
 }
 
-std::vector<int> Core::open_engines() const {
-  std::vector<int> open;
-  if (is_rolling_out() || stage_ == Stage::shed || stage_ == Stage::reopen || overlaps()) {
-    for (int engine = 0; engine < placement().engines(); ++engine) {
-      if (engines_[engine].health == Health::serving && engines_[engine].holds == served()) {
-        open.push_back(engine);
-      }
-    }
+// An update begins by taking every engine out of service, so all that serve hold one version.
+std::span<const int> Core::open_engines() const {
+  if (!is_rolling_out() && stage_ != Stage::shed && stage_ != Stage::reopen && !overlaps()) {
+    return {};
   }
-  return open;
+  const std::span<const int> serving = engines_.serving();
+  return !serving.empty() && engines_[serving.front()].holds == served() ? serving : std::span<const int>();
 }
 
 bool Core::overlaps() const { return generates_while_training(setup_.job, placement(), setup_.memory); }
@@ -119,7 +117,7 @@ void Core::on_stream_reply(Peer peer, RequestId id, Message reply) {
     return fmt::format("{} failed {}: {}", name_of(peer), call.purpose, complaint);
   };
   if (peer != kTask) {
-    const bool was_paused = engine_on(peer.index).health != Health::serving;
+    const bool was_paused = engine_on(peer.index).health() != Health::serving;
     if (const Complaint complaint = rollouts_->take_samples(
             call.errand, placement().engine_rank_on(peer.index), std::move(reply), was_paused, now_)) {
       lose({PeerRole::engine, peer.index}, reason(*complaint));
@@ -153,7 +151,7 @@ void Core::release_engine(int engine) {
 
 bool Core::awaits_paused_samples() const {
   return std::ranges::any_of(std::views::iota(0, placement().engines()), [&](int engine) {
-    return engines_[engine].health != Health::serving && rollouts_->is_busy(engine);
+    return engines_[engine].health() != Health::serving && rollouts_->is_busy(engine);
   });
 }
 
@@ -180,6 +178,7 @@ void Core::end_rollout() {
   Agenda first{Stage::shed, Stage::reopen};
   if (needs_repair()) {
     repairing_ = true;
+    mirrors_hold_served_ = false;
     digests_.expect(digests_.committed());
     first = repair();
   } else {
@@ -190,7 +189,7 @@ void Core::end_rollout() {
 }
 
 void Core::call_back(int engine) {
-  engines_[engine].health = Health::verified;
+  engines_.set(engines_[engine], Health::verified);
   ask_ranks(engine, PauseGeneration{served(), /*abort=*/true}, worker_limit());
 }
 

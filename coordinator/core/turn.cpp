@@ -20,7 +20,7 @@ Agenda install() {
 
 }  // namespace
 
-Agenda opening() { return Agenda{join, load} + install(); }
+Agenda opening() { return Agenda{await_keepers, join, load} + install(); }
 
 Agenda turn() {
   return Agenda{take_prompts,  recall,        await_trainers, sleep_engines,

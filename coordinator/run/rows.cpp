@@ -62,11 +62,14 @@ std::string event_row(const core::UpdateRecord& record) {
   };
   return row("update",
              R"("engine": {}, "worker": {}, "version": {}, "digest": {}, "read_bytes": {}, )"
-             R"("experts_read_bytes": {}, "expert_payload_bytes": {}, "expert_scale_bytes": {})",
+             R"("experts_read_bytes": {}, "expert_payload_bytes": {}, "expert_scale_bytes": {}{})",
              record.engine, record.worker, record.version,
              updated.digest ? fmt::format(R"("{:016x}")", *updated.digest) : "null", counted(&Traffic::read),
              counted(&Traffic::experts_read), counted(&Traffic::expert_payload_written),
-             counted(&Traffic::expert_scales_written));
+             counted(&Traffic::expert_scales_written),
+             updated.streamed ? fmt::format(R"(, "streamed_bytes": {}, "streamed_full_bytes": {})",
+                                            updated.streamed->bytes, updated.streamed->full_bytes)
+                              : "");
 }
 
 std::string event_row(const core::SamplesRecord& record) {
@@ -91,9 +94,18 @@ std::string event_row(const core::LeaseRecord& record) {
 }
 
 std::string event_row(const core::RecoveryRecord& record) {
-  return row("recovery", R"("action": "{}", "role": "{}", "index": {}, "version": {}, "reason": {})",
+  return row("recovery", R"("action": "{}", "role": "{}", "index": {}, "version": {}, "reason": {}{})",
              name_of(record.remedy), name_of(record.peer.role), record.peer.index, record.version,
-             json_string(record.reason));
+             json_string(record.reason), record.excused ? R"(, "excused": true)" : "");
+}
+
+std::string event_row(const core::DeviceRecord& record) {
+  return row("device", R"("device": {}, "change": "{}")", record.device, name_of(record.change));
+}
+
+std::string event_row(const core::CatchUpRecord& record) {
+  return row("catch_up", R"("engine": {}, "version": {}, "status": {})", record.engine, record.version,
+             record.failure ? R"("missed", "reason": )" + json_string(*record.failure) : R"("ok")");
 }
 
 std::string event_row(const protocol::Fault& fault) { return fault_row("fault", fault); }

@@ -21,6 +21,8 @@ std::string event_row(const core::FilteredRecord& record);
 std::string event_row(const core::EvalRecord& record);
 std::string event_row(const core::LeaseRecord& record);
 std::string event_row(const core::RecoveryRecord& record);
+std::string event_row(const core::DeviceRecord& record);
+std::string event_row(const core::CatchUpRecord& record);
 std::string event_row(const protocol::Fault& fault);
 std::string event_row(const core::UnfiredFault& unfired);
 std::string event_row(const core::StepRecord& record);
