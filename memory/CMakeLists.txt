@@ -1,4 +1,4 @@
-baton_library(memory handover.cpp host_region.cpp region.cpp spill.cpp)
+baton_library(memory handover.cpp host_region.cpp region.cpp shared_file.cpp spill.cpp)
 if(BATON_HAS_CUDA)
   target_sources(baton_memory PRIVATE cuda_region.cpp legacy_ipc.cpp)
   target_compile_definitions(baton_memory PRIVATE BATON_HAS_CUDA)

@@ -10,8 +10,6 @@
 namespace baton::memory {
 namespace {
 
-constexpr timeval kPatience{.tv_sec = 60};
-
 /// A size, with room for one descriptor beside it.
 struct Parcel {
   Parcel() = default;
@@ -39,13 +37,15 @@ void hand_over(int socket, const SharedMemory& memory) {
   ::sendmsg(socket, &parcel.message, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-SharedMemory request_memory(const std::string& path, const std::string& name) {
+SharedMemory request_memory(const std::string& path, const std::string& name,
+                            std::chrono::nanoseconds patience) {
+  const timeval limit{.tv_sec = std::chrono::ceil<std::chrono::seconds>(patience).count()};
   const Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);
   const std::string line = name + '\n';
   Parcel parcel;
-  if (::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience) != 0 ||
+  if (::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) != 0 ||
       ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
       ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0 ||
       TEMP_FAILURE_RETRY(::recvmsg(socket.get(), &parcel.message, MSG_CMSG_CLOEXEC)) < 0) {

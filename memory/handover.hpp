@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -18,6 +19,7 @@ struct SharedMemory {
 void hand_over(int socket, const SharedMemory& memory);
 
 /// Asks the worker that listens at `path` for one of its buffers.
-SharedMemory request_memory(const std::string& path, const std::string& name);
+SharedMemory request_memory(const std::string& path, const std::string& name,
+                            std::chrono::nanoseconds patience = std::chrono::minutes(1));
 
 }  // namespace baton::memory

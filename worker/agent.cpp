@@ -6,6 +6,7 @@
 #include "process/python.hpp"
 #include "worker/remote_source.hpp"
 #include "worker/server/server_engine.hpp"
+#include "worker/stream/mirror_source.hpp"
 #include "worker/torch_engine.hpp"
 
 namespace baton::worker {
@@ -71,12 +72,19 @@ void Agent::serve(Request request) {
 void Agent::start(RequestId id, const Start& settings) {
   try {
     start_trainer(settings);
-    if (settings.engine || !settings.feeds.empty()) {
-      staging_.emplace(settings.device, settings.bucket_bytes, settings.engine, !settings.feeds.empty());
+    const bool feeds_others = settings.streaming ? settings.trainer.has_value() : !settings.feeds.empty();
+    if (settings.engine || feeds_others) {
+      staging_.emplace(settings.device, settings.bucket_bytes, settings.engine, feeds_others);
       memory_.offer("staging", {staging_->region->allocate(), staging_->region->size()});
     }
+    if (settings.streaming) {
+      links_.emplace(loop_, index_, directory_, from_seconds(settings.timeout_s));
+    }
     ScaleShare* scales = settings.engine ? set_up_engine(settings) : nullptr;
-    if (!settings.feeds.empty()) {
+    if (settings.streaming) {
+      depot_.emplace(loop_, peers_, memory_, *links_, feeds_others ? &*staging_ : nullptr, scales,
+                     directory_.address_of(index_), settings);
+    } else if (feeds_others) {
       relay_.emplace(loop_, peers_, *staging_, scales, memory_.path(), settings);
     }
   } catch (const std::exception& error) {
@@ -112,10 +120,16 @@ ScaleShare* Agent::set_up_engine(const Start& settings) {
   const UpdateRules rules{weights::parse_quantization_config(settings.quantization_config.text),
                           settings.digest, settings.probe.has_value()};
   const Duration timeout = from_seconds(settings.timeout_s);
+  if (settings.streaming) {
+    reader_.emplace(loop_, *staging_, timeout);
+  }
   const auto connect = [this, device = settings.device,
                         timeout](int worker) -> std::unique_ptr<WeightSource> {
     if (worker == index_) {
       return std::make_unique<LocalSource>(peers_);
+    }
+    if (reader_) {
+      return std::make_unique<stream::MirrorSource>(index_, worker, directory_, *links_, *reader_);
     }
     // The phase's deadline names more than the transport's would, so it is left to pass first.
     return std::make_unique<RemoteSource>(

@@ -10,11 +10,13 @@
 #include "worker/memory_server.hpp"
 #include "worker/peers.hpp"
 #include "worker/relay.hpp"
+#include "worker/stream/depot.hpp"
+#include "worker/stream/reader.hpp"
 #include "worker/supervisor.hpp"
 
 namespace baton::worker {
 
-/// The worker's shell. It sets up its device's trainer rank, engine and relay, and passes on the
+/// The worker's shell. It sets up its device's trainer rank, engine, and relay or mirrors, and passes on the
 /// coordinator's requests.
 class Agent {
  public:
@@ -44,9 +46,13 @@ class Agent {
   std::optional<process::ChildId> trainer_;
   std::optional<Doorway> doorway_;
   std::optional<Staging> staging_;
+  std::optional<stream::Links> links_;
+  std::optional<stream::Reader> reader_;
   /// Absent on a device that was started without an engine.
   std::optional<Supervisor> supervisor_;
   std::optional<Relay> relay_;
+  /// In place of the relay, where weights are streamed.
+  std::optional<stream::Depot> depot_;
   protocol::Uplink uplink_;
 };
 

@@ -79,7 +79,7 @@ std::variant<Lifecycle::Command, std::string> Lifecycle::interpret(const Request
     if (auto obstacle = gate_.update_obstacle()) {
       return *obstacle;
     }
-    return Command{request.id, update->version, update_steps(settings_.rules), Updated{}};
+    return Command{request.id, update->version, update_steps(settings_.rules), Updated{}, update->itinerary};
   }
   if (const auto* resume = std::get_if<ContinueGeneration>(&request.body)) {
     if (auto obstacle = gate_.continue_obstacle(resume->version)) {
@@ -132,6 +132,7 @@ void Lifecycle::on(const StepEnded& ended) {
   if (auto* updated = std::get_if<Updated>(&command_->reply); updated != nullptr) {
     updated->digest = ended.outcome.digest ? ended.outcome.digest : updated->digest;
     updated->traffic = ended.outcome.traffic ? ended.outcome.traffic : updated->traffic;
+    updated->streamed = ended.outcome.streamed ? ended.outcome.streamed : updated->streamed;
   }
   if (step.ends_phase) {
     end_phase(PhaseStatus::ok);
@@ -213,7 +214,8 @@ void Lifecycle::start_step(const std::optional<Fault>& fault) {
 }
 
 void Lifecycle::perform(const std::optional<Fault>& sabotage) {
-  effects_.emplace_back(Perform{step_, *command_->steps.front().action, command_->version, sabotage});
+  effects_.emplace_back(
+      Perform{step_, *command_->steps.front().action, command_->version, sabotage, command_->itinerary});
 }
 
 void Lifecycle::end_phase(PhaseStatus status) {

@@ -19,6 +19,8 @@ struct Outcome {
   std::optional<std::uint64_t> digest;
   /// From `check_coverage`.
   std::optional<protocol::Traffic> traffic;
+  /// From `copy`.
+  std::optional<protocol::Streamed> streamed;
 };
 
 /// A fault, with the name of the check that found it.
@@ -56,6 +58,8 @@ struct Perform {
   protocol::Version version;
   /// A fault that has to be played out on the bytes themselves.
   std::optional<protocol::Fault> sabotage;
+  /// In an update of a job across hosts.
+  std::optional<protocol::Itinerary> itinerary;
 };
 /// The command has failed short of an outcome, so no step of it is awaited or will follow.
 struct Abandon {
@@ -102,6 +106,7 @@ class Lifecycle {
     protocol::Version version;
     Steps steps;
     protocol::Message reply;
+    std::optional<protocol::Itinerary> itinerary;
   };
 
   void on(Request request);

@@ -37,7 +37,11 @@ void RemoteSource::reset() {
   lane_.reset();
 }
 
-void RemoteSource::open(OnReply on_reply) {
+void RemoteSource::open(const std::optional<Itinerary>& itinerary, OnReply on_reply) {
+  if (itinerary && !itinerary->from_trainers) {
+    on_reply(Error{ErrorCode::failed, "only streamed weights can be had between updates"});
+    return;
+  }
   if (open_) {
     on_reply(Ok{});
     return;

@@ -13,7 +13,7 @@ class RemoteSource final : public WeightSource {
   RemoteSource(process::Loop& loop, int index, std::function<protocol::Endpoint()> relay_endpoint,
                std::unique_ptr<Transport> transport, protocol::Duration timeout);
 
-  void open(OnReply on_reply) override;
+  void open(const std::optional<protocol::Itinerary>& itinerary, OnReply on_reply) override;
   void call(protocol::Message request, OnReply on_reply) override;
   void reset() override;
 

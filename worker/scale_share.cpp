@@ -45,22 +45,28 @@ void ScaleShare::await(Version version, OnReady on_ready) {
   }
 }
 
-void ScaleShare::fill(const Fill& fill, OnReply answer) {
+std::vector<kernels::Transfer> ScaleShare::readings_for(const Fill& fill) const {
   if (version_ != fill.version || failure_) {
-    answer(Error{ErrorCode::refused, fmt::format("it no longer has the scales of version {}", fill.version)});
-    return;
+    throw std::invalid_argument(fmt::format("it no longer has the scales of version {}", fill.version));
   }
   std::vector<kernels::Transfer> transfers;
   for (std::size_t index = 0; index < count_pieces(fill); ++index) {
     const FillPiece piece = piece_of(fill, index);
     const std::uint64_t bytes = piece.tensor < arrays_.size() ? arrays_[piece.tensor].bytes() : 0;
     if (piece.offset >= bytes || piece.length > bytes - piece.offset) {
-      answer(Error{ErrorCode::refused, fmt::format("a piece of bucket {} is out of bounds", fill.bucket)});
-      return;
+      throw std::invalid_argument(fmt::format("a piece of bucket {} is out of bounds", fill.bucket));
     }
-    transfers.push_back({arena_.region().data() + arrays_[piece.tensor].offset + piece.offset,
-                         staging_.region->data() + piece.staging_offset, piece.length, kernels::DType::uint8,
-                         kernels::DType::uint8, piece.key, piece.position});
+    transfers.push_back({arena_.region().data() + arrays_[piece.tensor].offset + piece.offset, nullptr,
+                         piece.length, kernels::DType::uint8, kernels::DType::uint8, piece.key,
+                         piece.position});
+  }
+  return transfers;
+}
+
+void ScaleShare::fill(const Fill& fill, const OnReply& answer) try {
+  std::vector<kernels::Transfer> transfers = readings_for(fill);
+  for (std::size_t index = 0; index < transfers.size(); ++index) {
+    transfers[index].destination = staging_.region->data() + piece_of(fill, index).staging_offset;
   }
   const auto seen =
       std::make_shared<std::vector<kernels::TransferDigests>>(fill.digest ? transfers.size() : 0);
@@ -68,11 +74,36 @@ void ScaleShare::fill(const Fill& fill, OnReply answer) {
       [this, seen, transfers = std::move(transfers)] {
         kernels_.transfer(transfers, *seen, kernels::Reuse::soon);
       },
-      [seen, answer = std::move(answer)](const Failure& failure) {
+      [seen, answer](const Failure& failure) {
         Filled filled;
         std::ranges::transform(*seen, std::back_inserter(filled.digests), &kernels::TransferDigests::read);
         answer(failure ? Message(Error{ErrorCode::failed, *failure}) : std::move(filled));
       });
+} catch (const std::invalid_argument& error) {
+  answer(Error{ErrorCode::refused, error.what()});
+}
+
+void ScaleShare::send(const Fill& fill, const OnReply& answer) try {
+  const auto chunk = std::make_shared<Chunk>();
+  background_.run(
+      [this, chunk, transfers = readings_for(fill)] {
+        std::vector<kernels::TransferDigests> seen(transfers.size());
+        kernels_.transfer(transfers, seen, kernels::Reuse::soon);
+        for (std::size_t index = 0; index < transfers.size(); ++index) {
+          const kernels::Transfer& piece = transfers[index];
+          const std::size_t start = chunk->words.size();
+          chunk->words.resize(start + (piece.elements + sizeof(std::uint64_t) - 1) / sizeof(std::uint64_t));
+          arena_.region().read(
+              piece.source - arena_.region().data(),
+              std::as_writable_bytes(std::span(chunk->words).subspan(start)).first(piece.elements));
+          chunk->digest += seen[index].read;
+        }
+      },
+      [chunk, answer](const Failure& failure) {
+        answer(failure ? Message(Error{ErrorCode::failed, *failure}) : std::move(*chunk));
+      });
+} catch (const std::invalid_argument& error) {
+  answer(Error{ErrorCode::failed, error.what()});
 }
 
 }  // namespace baton::worker

@@ -32,9 +32,14 @@ class ScaleShare {
   /// Those who wait are told in the order that they came.
   void await(protocol::Version version, OnReady on_ready);
   /// Answers as a trainer does, with the shared arrays as its tensors.
-  void fill(const protocol::Fill& fill, OnReply answer);
+  void fill(const protocol::Fill& fill, const OnReply& answer);
+  /// Answers with a Chunk that holds the pieces, each padded to whole words, and the sum of their digests.
+  void send(const protocol::Fill& fill, const OnReply& answer);
 
  private:
+  /// With no destinations. Throws std::invalid_argument if it does not have the pieces.
+  std::vector<kernels::Transfer> readings_for(const protocol::Fill& fill) const;
+
   process::Background& background_;
   const std::vector<weights::StoredArray>& arrays_;
   Arena& arena_;

@@ -17,6 +17,13 @@ weights::Offer to_offer(std::vector<OfferedTensor> tensors) {
   return offer;
 }
 
+std::size_t read_ahead_for(const Start& settings) {
+  // Enough to keep a chain of relays busy, in few enough requests.
+  constexpr std::uint64_t kBytes = std::uint64_t{64} << 20U;
+  constexpr std::uint64_t kMostBuckets = 64;
+  return settings.streaming ? std::min(kBytes / (settings.bucket_bytes + 1) + 1, kMostBuckets) : 0;
+}
+
 }  // namespace
 
 Sources::Sources(int worker, const Start& settings, const weights::Destinations& destinations,
@@ -26,6 +33,7 @@ Sources::Sources(int worker, const Start& settings, const weights::Destinations&
       trainers_(settings.other_sources.value_or(std::vector<int>{})),
       first_sibling_(worker - (settings.engine_rank ? settings.engine_rank->rank : 0)),
       memory_socket_(std::move(memory_socket)),
+      read_ahead_(read_ahead_for(settings)),
       connect_(std::move(connect)),
       offers_(1),
       revisions_(trainers_.size() + 1) {
@@ -37,22 +45,25 @@ Sources::Sources(int worker, const Start& settings, const weights::Destinations&
   }
 }
 
-void Sources::consult(Version version, OnDone done) {
+void Sources::consult(Version version, const std::optional<Itinerary>& itinerary, OnDone done) {
   std::set<int> workers = siblings_;
   workers.insert(trainers_.begin(), trainers_.begin() + std::ssize(offers_));
   consultation_ = std::make_shared<Consultation>(Consultation{std::move(done), workers});
   const std::weak_ptr consultation = consultation_;
   for (const int worker : workers) {
     try {
-      ask(worker, version, consultation);
+      ask(worker, version, itinerary, consultation);
     } catch (const std::exception& error) {
       answered(worker, fmt::format("worker {} cannot be reached: {}", worker, error.what()));
+    }
+    if (consultation.expired()) {
       return;
     }
   }
 }
 
-void Sources::ask(int worker, Version version, const std::weak_ptr<Consultation>& consultation) {
+void Sources::ask(int worker, Version version, const std::optional<Itinerary>& itinerary,
+                  const std::weak_ptr<Consultation>& consultation) {
   if (!connections_.contains(worker)) {
     connections_.emplace(worker, connect_(worker));
   }
@@ -62,7 +73,7 @@ void Sources::ask(int worker, Version version, const std::weak_ptr<Consultation>
       answered(worker, take_offer(index, std::move(reply)));
     }
   };
-  at(worker).open([this, worker, index, version, consultation, on_offer](const Message& reply) {
+  at(worker).open(itinerary, [this, worker, index, version, consultation, on_offer](const Message& reply) {
     if (consultation.expired()) {
       return;
     }
@@ -117,6 +128,17 @@ void Sources::reset() {
   for (const auto& [worker, connection] : connections_) {
     connection->reset();
   }
+}
+
+std::optional<Streamed> Sources::streamed() const {
+  std::optional<Streamed> sum;
+  for (const auto& [worker, connection] : connections_) {
+    if (const auto part = connection->streamed()) {
+      const Streamed before = sum.value_or(Streamed{});
+      sum = {before.bytes + part->bytes, before.full_bytes + part->full_bytes};
+    }
+  }
+  return sum;
 }
 
 std::string Sources::trainer_of(int worker) const {

@@ -23,7 +23,7 @@ class Sources {
           std::string memory_socket, Connect connect);
 
   /// Opens the way to each worker, and takes its trainer's offer for the version.
-  void consult(protocol::Version version, OnDone done);
+  void consult(protocol::Version version, const std::optional<protocol::Itinerary>& itinerary, OnDone done);
   /// False if all trainers are consulted already, or the first is a replica, whose gaps are its own fault.
   bool widen();
   /// Drops what is in flight.
@@ -35,11 +35,17 @@ class Sources {
   /// The first trainer's side of the probe.
   const std::vector<float>& probe_values() const { return probe_values_; }
 
+  /// How many buckets a source is told of before their slots are free.
+  std::size_t read_ahead() const { return read_ahead_; }
+  /// In the copy that has just ended.
+  std::optional<protocol::Streamed> streamed() const;
+
   int worker_with_offer(std::size_t offer) const { return trainers_[offer]; }
   int worker_with_rank(std::size_t rank) const { return first_sibling_ + static_cast<int>(rank); }
   WeightSource& at(int worker) { return *connections_.at(worker); }
   /// Such as "trainer 0".
   std::string trainer_of(int worker) const;
+  std::string way_from(int worker) const { return connections_.at(worker)->way(); }
   /// Those who have yet to answer `consult`.
   std::vector<int> awaited() const;
 
@@ -49,7 +55,8 @@ class Sources {
     std::set<int> awaited;
   };
 
-  void ask(int worker, protocol::Version version, const std::weak_ptr<Consultation>& consultation);
+  void ask(int worker, protocol::Version version, const std::optional<protocol::Itinerary>& itinerary,
+           const std::weak_ptr<Consultation>& consultation);
   std::optional<std::string> take_offer(std::size_t index, protocol::Message reply);
   void answered(int worker, std::optional<std::string> failure);
 
@@ -59,6 +66,7 @@ class Sources {
   int first_sibling_;
   std::set<int> siblings_;
   std::string memory_socket_;
+  std::size_t read_ahead_;
   Connect connect_;
   std::map<int, std::unique_ptr<WeightSource>> connections_;
   /// Of the first so many trainers.

@@ -37,7 +37,7 @@ void WeightCopy::start(const Perform& step, Engine::OnOutcome done) {
 }
 
 void WeightCopy::consult() {
-  sources_.consult(attempt_->step.version,
+  sources_.consult(attempt_->step.version, attempt_->step.itinerary,
                    while_current([this](Failure failure) { on_offers(std::move(failure)); }));
 }
 
@@ -81,6 +81,12 @@ void WeightCopy::request_more() {
     sources_.at(worker_with(bucket))
         .call(bucket < plan_->trainer_buckets ? Message(std::move(fill)) : FillScales{std::move(fill)},
               while_current([this, bucket](Message reply) { on_filled(bucket, std::move(reply)); }));
+  }
+  const std::size_t horizon = std::min(attempt.requested + sources_.read_ahead(), plan_->trainer_buckets);
+  for (attempt.foreseen = std::max(attempt.foreseen, attempt.requested); attempt.foreseen < horizon;
+       ++attempt.foreseen) {
+    sources_.at(worker_with(attempt.foreseen))
+        .foresee(intake_.fill_request(*plan_, attempt.step.version, attempt.foreseen));
   }
 }
 
@@ -151,7 +157,7 @@ void WeightCopy::on_progress(Failure failure) {
     settle(attempt_->step.version, std::nullopt);
   }
   if (failure || attempt_->absorbed == plan_->buckets.size()) {
-    finish({std::move(failure)});
+    finish({.failure = std::move(failure), .streamed = sources_.streamed()});
   } else {
     request_more();
   }
@@ -181,10 +187,13 @@ void WeightCopy::give_up(Attempt& attempt, const std::string& reason) {
 std::optional<std::string> WeightCopy::awaited() const {
   std::vector<std::string> names;
   for (const int worker : sources_.awaited()) {
-    names.push_back(sources_.trainer_of(worker));
+    names.push_back(sources_.trainer_of(worker) + sources_.way_from(worker));
   }
   if (attempt_ && attempt_->queued < attempt_->requested) {
-    names.push_back(fmt::format("{} (bucket {})", sender_of(attempt_->queued), attempt_->queued));
+    const std::size_t bucket = attempt_->queued;
+    names.push_back(
+        fmt::format("{} (bucket {}){}", sender_of(bucket), bucket,
+                    bucket < plan_->trainer_buckets ? sources_.way_from(worker_with(bucket)) : ""));
   }
   if (names.empty() && attempt_ && attempt_->absorbed < attempt_->queued) {
     return fmt::format("its own reading of bucket {}", attempt_->absorbed);

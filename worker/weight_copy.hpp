@@ -40,6 +40,7 @@ class WeightCopy {
     Perform step;
     Engine::OnOutcome done;
     /// How many buckets have come so far along. Each passes these stages in the plan's order.
+    std::size_t foreseen = 0;
     std::size_t requested = 0;
     std::size_t queued = 0;
     std::size_t absorbed = 0;
