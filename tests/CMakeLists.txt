@@ -11,7 +11,8 @@ baton_library(scenario scenario/scenario.cpp)
 target_link_libraries(baton_scenario PUBLIC GTest::gtest)
 
 baton_test(cluster baton_cluster cluster/seats_test.cpp)
-baton_test(core "baton_core;baton_scenario" core/core_test.cpp core/rollout_parts_test.cpp core/setup_test.cpp)
+baton_test(core "baton_core;baton_scenario"
+  core/core_test.cpp core/itineraries_test.cpp core/rollout_parts_test.cpp core/setup_test.cpp)
 baton_test(process baton_process process/children_test.cpp process/janitor_test.cpp)
 baton_test(service "baton_service;baton_scenario" service/service_test.cpp)
 baton_test(sglang "baton_worker;baton_scenario" worker/sglang_test.cpp)

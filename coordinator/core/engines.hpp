@@ -62,19 +62,13 @@ struct CatchUp {
   std::optional<std::string> failure;
 };
 
-/// What the core knows of an engine, all ranks together.
-class Engine {
- public:
+/// What a job and a service both know of an engine, all ranks together.
+struct EngineState {
   /// The version that has passed coverage and digest.
   std::optional<protocol::Version> holds;
   /// Since it last served.
   int failed_updates = 0;
   std::string last_failure;
-  bool failed_in_copy = false;
-  /// Since it last served, a copy has failed that may have been a relay's fault.
-  bool was_let_down = false;
-  /// Its latest since it last served. It gets only one, or a slow link would keep it out of every update.
-  std::optional<CatchUp> catch_up;
   Restarts restarts;
   /// Its workers were dismissed with it, and the new ones have yet to start it.
   bool lost_workers = false;
@@ -82,6 +76,16 @@ class Engine {
   Holdings asleep_under_lease;
   /// Each start of several ranks has a number, which keeps its rendezvous apart from the earlier ones.
   int life = 0;
+};
+
+class Engine : public EngineState {
+ public:
+  /// Of its last failure.
+  bool failed_in_copy = false;
+  /// Since it last served, a copy has failed that may have been a relay's fault.
+  bool was_let_down = false;
+  /// Its latest since it last served. It gets only one, or a slow link would keep it out of every update.
+  std::optional<CatchUp> catch_up;
 
   Health health() const { return health_; }
   Standing standing() const { return standing_; }

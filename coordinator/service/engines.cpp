@@ -7,8 +7,8 @@ namespace baton::service {
 using namespace core;
 using namespace protocol;
 
-const char* state_of(const core::Engine& engine) {
-  switch (engine.health) {
+const char* state_of(Health health) {
+  switch (health) {
     case Health::starting:
       return "starting";
     case Health::stale:
@@ -25,8 +25,9 @@ const char* state_of(const core::Engine& engine) {
       return "stopping";
     case Health::retired:
       return "retired";
+    default:
+      return "unknown";
   }
-  return "unknown";
 }
 
 void Service::launch_worker(int device) {

@@ -260,7 +260,7 @@ ServiceStatus Service::status() const {
   for (const auto& [peer, wait] : waits_.all()) {
     status.phase = status.phase ? status.phase : wait.phase;
   }
-  std::ranges::transform(engines_, std::back_inserter(status.engines), state_of);
+  std::ranges::transform(engines_, std::back_inserter(status.engines), state_of, &Engine::health);
   return status;
 }
 

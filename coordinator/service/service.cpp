@@ -51,7 +51,7 @@ Snapshot Service::snapshot() const {
       const Engine& engine = engines_[placement().engine_on(device)];
       const Wait* wait = waits_.find({PeerRole::worker, device});
       worker.engine = placement().engine_on(device);
-      worker.phase = wait != nullptr && wait->phase ? name_of(*wait->phase) : state_of(engine);
+      worker.phase = wait != nullptr && wait->phase ? name_of(*wait->phase) : state_of(engine.health);
       worker.version = engine.holds;
       worker.gate_open = engine.health == Health::serving;
       worker.restarts = engine.restarts.count();

@@ -55,7 +55,12 @@ class Service {
     protocol::Updated updated;
   };
 
-  struct Engine : core::Engine {
+  struct Engine : core::EngineState {
+    core::Health health = core::Health::starting;
+    /// It will not be started again.
+    bool retiring = false;
+    /// It has stopped, and its replacement has yet to be launched.
+    bool awaits_launch = false;
     Tags asleep;
     bool is_paused = false;
     /// Its part in the running command. The first is with its workers while they are awaited.
@@ -63,6 +68,13 @@ class Service {
     bool has_sent_errand = false;
     /// Whether wrong or missing weights would explain its last failure.
     bool may_be_sound = false;
+
+    bool is(std::initializer_list<core::Health> states) const {
+      return std::ranges::count(states, health) > 0;
+    }
+    bool is_up() const {
+      return !is({core::Health::starting, core::Health::stopping, core::Health::retired});
+    }
   };
 
   // service.cpp: reactions to events, and the end.
@@ -184,6 +196,6 @@ class Service {
 };
 
 /// Such as "needs_update".
-const char* state_of(const core::Engine& engine);
+const char* state_of(core::Health health);
 
 }  // namespace baton::service

@@ -11,6 +11,8 @@
 //       [fault=ROLE,PHASE,VERSION,ACTION] [fired]       on device 0; with `fired`, in an earlier run
 //       [staleness=N] [oversample=N] [max_batch=N] [max_filtered=N] [too_few_stops] [eval=ROWS] [samples]
 //                           with `samples`, they are saved
+//       [host_size=N] [spare=N] [nccl]      a job across hosts, with so many of its devices on each
+//   join DEVICE...          their keepers come; and `leave DEVICE` or `cut_off DEVICE`, one goes
 //   row ROW long            an engine keeps that row's samples until `finish ROW`, or until a pause
 //   row ROW filtered|error  what the task process makes of it
 //   run [from=STEP]         plays until nothing more can happen, showing what follows that step's commit
@@ -56,6 +58,12 @@ Setup setup_from(const Words& words) {
   const int trainers = number("trainer_devices", "0");
   setup.placement = {devices, devices - trainers, trainers > 0 ? trainers : devices, number("ranks", "1"),
                      scenario::has(words, "servers")};
+  if (number("host_size", "0") > 0) {
+    setup.job.cluster.launcher = job::Launcher::external;
+    setup.job.cluster.lease = 90s;
+    setup.placement.spare_devices = number("spare", "0");
+    setup.placement.streams = !scenario::has(words, "nccl");
+  }
   if (setup.placement.servers) {
     setup.start.server = {.sleeps = setup.memory.offload};
   }
@@ -102,6 +110,14 @@ History history_from(const Words& words, const Setup& setup) {
   return history;
 }
 
+std::string describe(const Itinerary& itinerary) {
+  std::vector<int> told;
+  std::ranges::transform(itinerary.addresses, std::back_inserter(told), &Address::worker);
+  return fmt::format(", round {}{}, relays [{}], addresses [{}]", itinerary.round,
+                     itinerary.from_trainers ? "" : " from the mirrors", fmt::join(itinerary.relays, " "),
+                     fmt::join(told, " "));
+}
+
 std::string describe(const Message& message) {
   const auto tags = [](const std::vector<Tag>& tags) {
     std::string text;
@@ -120,7 +136,7 @@ std::string describe(const Message& message) {
   } else if (start != nullptr && !start->engine) {
     detail = fmt::format(" trainer {}, feeding {}", *start->trainer, fmt::join(start->feeds, " "));
   } else if (const auto* update = std::get_if<UpdateWeights>(&message)) {
-    detail = fmt::format(" {}", update->version);
+    detail = fmt::format(" {}{}", update->version, update->itinerary ? describe(*update->itinerary) : "");
   } else if (const auto* pause = std::get_if<PauseGeneration>(&message); pause != nullptr && pause->abort) {
     detail = " abort";
   } else if (const auto* cancel = std::get_if<CancelSamples>(&message)) {
@@ -160,6 +176,7 @@ class World {
     if (verb == "job") {
       *this = {};
       placement_ = setup_from(words).placement;
+      host_size_ = std::stoi(scenario::option(words, "host_size", "0"));
       shows_records_ = scenario::has(words, "records");
       shows_leases_ = scenario::has(words, "leases");
       has_signal_ = scenario::has(words, "signal");
@@ -194,6 +211,8 @@ class World {
       queue_.emplace_back(Exited{peer(), true, "exited with status 0"});
     } else if (verb == "kill") {
       queue_.emplace_back(Exited{peer(), false, "was killed", true});
+    } else if (verb == "join" || verb == "leave" || verb == "cut_off") {
+      move_keepers(words);
     } else if (verb == "raise") {
       queue_.emplace_back(Received{peer(), Envelope::notice(GivingUp{"ValueError"})});
     } else if (verb == "progress") {
@@ -219,6 +238,16 @@ class World {
   void show(std::string line) {
     if (hidden_until_step_ < 0) {
       lines_.push_back(std::move(line));
+    }
+  }
+
+  void move_keepers(const Words& words) {
+    for (const std::string& word : words | std::views::drop(1)) {
+      const int device = std::stoi(word);
+      queue_.push_back(words[0] == "join" ? Event(Joined{device}) : Left{device, words[0] == "leave"});
+      if (words[0] == "cut_off" && running_.contains(device)) {
+        queue_.emplace_back(Exited{{PeerRole::worker, device}, false, "was cut off", true});
+      }
     }
   }
 
@@ -276,8 +305,12 @@ class World {
   void react(const LaunchWorker& launch) {
     show(fmt::format("launch worker {}", launch.index));
     const Peer worker{PeerRole::worker, launch.index};
-    (quirk(worker, "launch") == "mute" ? held_back_ : queue_)
-        .push_back(ask(worker, Hello{worker.role, worker.index}));
+    Hello hello{worker.role, worker.index};
+    if (host_size_ > 0) {
+      hello.address = {worker.index, std::to_string(worker.index / host_size_)};
+    }
+    running_.insert(worker.index);
+    (quirk(worker, "launch") == "mute" ? held_back_ : queue_).push_back(ask(worker, hello));
   }
 
   void react(LaunchTask /*launch*/) {
@@ -287,6 +320,9 @@ class World {
 
   void react(const Dismiss& dismissal) {
     show("dismiss " + name_of(dismissal.peer));
+    if (dismissal.peer.role == PeerRole::worker) {
+      running_.erase(dismissal.peer.index);
+    }
     (quirk(dismissal.peer, "dismiss") == "mute" ? held_back_ : queue_).emplace_back(Gone{dismissal.peer});
   }
 
@@ -443,8 +479,15 @@ class World {
     }
   }
   void react(const RecoveryRecord& record) {
-    show(fmt::format("{} for {}, version {}: {}", name_of(record.remedy), name_of(record.peer),
-                     record.version, record.reason));
+    show(fmt::format("{} for {}{}, version {}: {}", name_of(record.remedy), name_of(record.peer),
+                     record.excused ? " (excused)" : "", record.version, record.reason));
+  }
+  void react(const DeviceRecord& record) {
+    show(fmt::format("device {}: {}", record.device, name_of(record.change)));
+  }
+  void react(const CatchUpRecord& record) {
+    show(fmt::format("engine {}, version {}: {}", record.engine, record.version,
+                     record.failure.value_or("caught up")));
   }
   void react(const Checkpoint& checkpoint) {
     show(fmt::format("checkpoint {}: position {}, {} files", checkpoint.version, checkpoint.position,
@@ -474,6 +517,8 @@ class World {
   std::set<std::pair<std::uint64_t, std::string>> rows_;
   std::map<Peer, std::vector<Sample>> bursts_;
   std::vector<Send> kept_;
+  int host_size_ = 0;
+  std::set<int> running_;
   bool is_plain_ = true;
   bool saves_ = false;
   int committed_ = -1;

@@ -10,10 +10,17 @@ Client::Client(World& world, Peer peer, Span start_up)
     : Process(world, peer), incarnation_(world.new_incarnation()) {
   after({}, [this, peer, start_up] {
     const Luck luck = world_.meet(Site::in, peer, "launch", start_up);
-    after(luck.time, [this, peer, luck] {
-      luck.kind == Kind::fail ? exit({false, "exited with status 1"}) : ask(Hello{peer.role, peer.index});
-    });
+    after(luck.time,
+          [this, luck] { luck.kind == Kind::fail ? exit({false, "exited with status 1"}) : ask(hello()); });
   });
+}
+
+Hello Client::hello() const {
+  Hello hello{peer().role, peer().index};
+  if (hello.role == PeerRole::worker && world_.shape.host_size > 0) {
+    hello.address = {hello.index, fmt::format("host {}", world_.host_of(hello.index)), incarnation_};
+  }
+  return hello;
 }
 
 void Client::send_to_client(Envelope envelope) { transmit(Site::to, std::move(envelope)); }
@@ -21,7 +28,7 @@ void Client::send_to_client(Envelope envelope) { transmit(Site::to, std::move(en
 void Client::echo() {
   if (last_sent_) {
     world_.judge.notice_disturbed();
-    arrive(Site::from, {}, Envelope::request(RequestId{1}, Hello{peer().role, peer().index}));
+    arrive(Site::from, {}, Envelope::request(RequestId{1}, hello()));
     arrive(Site::from, {}, *last_sent_);
   }
 }
@@ -78,6 +85,12 @@ void Client::transmit(Site direction, Envelope envelope) {
   }
   Instant& last = last_arrivals_[direction == Site::to ? 0 : 1];
   last = std::max(last, world_.timeline.now() + luck.time);
+  if (peer().role != PeerRole::task) {
+    const int index = peer().index;
+    last = std::max(
+        last, world_.reachable_at(peer().role == PeerRole::trainer ? world_.setup.placement.device_of(index)
+                                                                   : index));
+  }
   if (luck.kind == Kind::repeat) {
     arrive(direction, last + luck.length, envelope);
   }

@@ -12,6 +12,7 @@ class Client : public Process {
   Client(World& world, protocol::Peer peer, Span start_up);
 
   const std::string& incarnation() const { return incarnation_; }
+  protocol::Hello hello() const;
 
   void send_to_client(protocol::Envelope envelope);
   /// Its first and last messages reach the coordinator again.

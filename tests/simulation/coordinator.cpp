@@ -33,7 +33,7 @@ const char* cue_of(const core::Record& record) {
 }  // namespace
 
 // The coordinator is no peer. The task's name stands for it in the cues of its records.
-Coordinator::Coordinator(World& world) : Process(world, kTask) {}
+Coordinator::Coordinator(World& world) : Process(world, kTask), routes_(world.setup.placement) {}
 
 Coordinator::~Coordinator() = default;
 
@@ -57,6 +57,9 @@ void Coordinator::receive(Client& sender, Envelope envelope) {
   }
   if (message) {
     heard_[from] = &sender;
+    if (const auto* hello = std::get_if<Hello>(&message->body); hello != nullptr && hello->address) {
+      routes_.heard(*hello->address);
+    }
     if (std::holds_alternative<Leave>(message->body)) {
       leavers_.insert(from);
     }
@@ -80,11 +83,20 @@ void Coordinator::prepare(Envelope envelope) {
     }
   } else {
     core_ = std::make_unique<core::Core>(world_.setup, world_.disk.journal, kFirstRequest);
+    if (world_.shape.host_size > 0) {
+      seats_.emplace(world_.shape.devices, world_.setup.job.cluster.lease);
+    }
+    for (int device = 0; seats_ && device < world_.shape.devices; ++device) {
+      if (world_.setup.placement.has_worker(device)) {
+        launch_keeper(device);
+      }
+    }
     handle(core::Begin{});
   }
 }
 
 void Coordinator::handle(core::Event event) {
+  routes_.next_event();
   for (core::Effect& effect : core_->handle(world_.timeline.now(), std::move(event))) {
     if (is_alive()) {
       std::visit([this](auto& alternative) { carry_out(alternative); }, effect);
@@ -112,9 +124,7 @@ void Coordinator::carry_out(const core::LaunchWorker& launch) {
   if (!reaches(peer, "launch")) {
     return;
   }
-  if (const Process* last = children_[peer]; last != nullptr && last->is_alive()) {
-    violate("incarnation", "{} is launched while its predecessor runs", name_of(peer));
-  }
+  require_no_worker(launch.index);
   if (const auto rank = world_.setup.placement.trainer_on(launch.index)) {
     roster_.expect({PeerRole::trainer, *rank});
   } else if (const Process* trainer = world_.newest({PeerRole::trainer, 0});
@@ -122,7 +132,18 @@ void Coordinator::carry_out(const core::LaunchWorker& launch) {
     world_.judge.count(Branch::worker_relaunch);
   }
   roster_.expect(peer);
-  children_[peer] = &world_.spawn<Worker>(*this, reporter_for(peer), launch.index);
+  if (seats_) {
+    seats_->launch(launch.index);
+    carry_out_for_seats();
+  } else {
+    children_[peer] = &world_.spawn<Worker>(*this, reporter_for(peer), launch.index);
+  }
+}
+
+void Coordinator::require_no_worker(int device) const {
+  if (const Process* last = world_.newest({PeerRole::worker, device}); last != nullptr && last->is_alive()) {
+    violate("incarnation", "worker {} is launched while its predecessor runs", device);
+  }
 }
 
 void Coordinator::carry_out(const core::LaunchTask& /*launch*/) {
@@ -144,6 +165,10 @@ void Coordinator::carry_out(core::Send& send) {
     world_.judge.count(Branch::shed);
     world_.judge.outline(name_of(send.peer) + " sheds its samples");
   }
+  if (const auto* update = std::get_if<UpdateWeights>(&body);
+      update != nullptr && (seats_ || update->itinerary)) {
+    routes_.sent(send.peer.index, *update);
+  }
   world_.judge.samples().sent(body);
   if (roster_.send(send.peer, send.envelope)) {
     heard_.at(send.peer)->send_to_client(std::move(send.envelope));
@@ -159,11 +184,23 @@ void Coordinator::carry_out(const core::Dismiss& dismissal) {
   if (const auto rank = peer == kTask ? std::nullopt : world_.setup.placement.trainer_on(peer.index)) {
     stop_hearing({PeerRole::trainer, *rank});
   }
-  children_.at(peer)->dismiss([this, peer] { handle(core::Gone{peer}); });
+  if (seats_ && peer != kTask) {
+    routes_.dismissed(peer.index);
+    seats_->dismiss(peer.index);
+    carry_out_for_seats();
+  } else {
+    children_.at(peer)->dismiss([this, peer] { handle(core::Gone{peer}); });
+  }
 }
 
 void Coordinator::carry_out(const core::StrikeChild& strike) {
-  if (reaches(strike.peer, "strike")) {
+  if (!reaches(strike.peer, "strike")) {
+    return;
+  }
+  if (seats_ && strike.peer != kTask) {
+    seats_->strike(strike.peer.index, strike.blow);
+    carry_out_for_seats();
+  } else {
     children_.at(strike.peer)->strike(strike.blow);
   }
 }
@@ -173,10 +210,26 @@ void Coordinator::carry_out(const core::Record& record) {
     return;
   }
   world_.judge.record(record);
+  if (const auto* recovery = std::get_if<core::RecoveryRecord>(&record)) {
+    check_blame(*recovery);
+  }
   write_journal(record);
   if (const auto* end = std::get_if<core::End>(&record)) {
     end_ = *end;
     exit({});
+  }
+}
+
+void Coordinator::check_blame(const core::RecoveryRecord& record) const {
+  const Troubles& troubles = world_.troubles;
+  const core::Placement& placement = world_.setup.placement;
+  const auto may_be_the_cause = [&](int device) {
+    return placement.trainer_on(device) || placement.engine_on(device) == record.peer.index;
+  };
+  if (record.peer.role == PeerRole::engine && !record.excused && troubles.faults.empty() &&
+      std::ranges::all_of(troubles.mishaps, needs_hosts) &&
+      std::ranges::none_of(troubles.away, may_be_the_cause)) {
+    violate("blame", "{} pays for the absence of others: {}", name_of(record.peer), record.reason);
   }
 }
 

@@ -2,9 +2,12 @@
 
 #include <set>
 
+#include "coordinator/cluster/seats.hpp"
 #include "coordinator/core/events.hpp"
 #include "protocol/roster.hpp"
 #include "tests/simulation/client.hpp"
+#include "tests/simulation/keeper.hpp"
+#include "tests/simulation/route_watch.hpp"
 
 namespace baton::core {
 class Core;
@@ -12,7 +15,8 @@ class Core;
 
 namespace baton::simulation {
 
-/// The real core and roster, in a stand-in for coordinator::Shell and the journal.
+/// The real core, roster and seats, in a stand-in for coordinator::Shell and the journal (coordinator.cpp)
+/// and for cluster::Keepers (coordinator_seats.cpp).
 class Coordinator : public Process {
  public:
   explicit Coordinator(World& world);
@@ -22,6 +26,9 @@ class Coordinator : public Process {
   void launch_task();
   void receive(Client& sender, protocol::Envelope envelope);
   void interrupt();
+  void launch_keeper(int device);
+  void receive(Keeper::Visit visit, const protocol::Envelope& envelope);
+  void require_no_worker(int device) const;
 
   bool has_begun() const { return core_ != nullptr; }
   /// Whether an engine or a trainer rank has been given work.
@@ -35,6 +42,9 @@ class Coordinator : public Process {
   void prepare(protocol::Envelope envelope);
   void handle(core::Event event);
   void check_waits();
+  void check_blame(const core::RecoveryRecord& record) const;
+  void tell_of_seats();
+  void carry_out_for_seats();
   void on_alarm() override { handle(core::Tick{}); }
   /// False if the coordinator is killed first.
   bool reaches(protocol::Peer peer, std::string_view effect);
@@ -52,6 +62,11 @@ class Coordinator : public Process {
   std::unique_ptr<core::Core> core_;
   protocol::Roster roster_;
   std::map<protocol::Peer, Process*> children_;
+  /// In a job across hosts, where a worker is its keeper's child.
+  std::optional<cluster::Seats> seats_;
+  std::map<int, Keeper::Visit> seated_;
+  protocol::Instant seats_alarm_ = protocol::Instant::max();
+  RouteWatch routes_;
   /// Whose hello was last delivered for each peer.
   std::map<protocol::Peer, Client*> heard_;
   std::set<const Client*> dismissed_;

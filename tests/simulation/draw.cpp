@@ -36,6 +36,10 @@ Swarm::Swarm(std::uint64_t seed) : random_(seed) {
                                          : up_to(Kind::signal, random_));
     }
   }
+  if (job_.shape.host_size > 0) {
+    kinds_.resize(random_.one_in(3) ? 0 : kinds_.size());
+    kinds_.insert(kinds_.end(), {Kind::partition, Kind::partition, Kind::leave});
+  }
   for (int count = random_.between(1, 4); count > 0; --count) {
     victims_.push_back(random_.one_in(4) ? PeerRole::engine : up_to(PeerRole::trainer, random_));
   }
@@ -74,6 +78,22 @@ void Swarm::draw_shape() {
                   .timing = random_.between(0, 999)};
   } while (!is_sound(job_.shape));
   draw_rollouts();
+  if (random_.one_in(3)) {
+    draw_hosts();
+  }
+}
+
+// Relays and newcomers need more engines than the other jobs have.
+void Swarm::draw_hosts() {
+  Shape& shape = job_.shape;
+  do {
+    shape.devices = random_.between(2, 6);
+    shape.trainer_devices = random_.one_in(6) ? 0 : random_.between(1, 2);
+    shape.host_size = random_.pick(std::array{1, 1, 2, 3});
+    shape.spare_devices = random_.between(0, 2);
+  } while (!is_sound(shape));
+  shape.nccl = static_cast<int>(random_.one_in(5));
+  shape.lease = random_.pick(std::array{4, 16, 30});
 }
 
 void Swarm::draw_rollouts() {
@@ -126,15 +146,15 @@ std::optional<Mishap> Swarm::draw(Site site, Peer peer, std::string_view what, i
     return std::nullopt;
   }
   if (has_victim(kind)) {
-    mishap.victim = draw_victim(peer);
+    mishap.victim = draw_victim(needs_hosts(kind) ? PeerRole::worker : random_.pick(victims_), peer);
   }
   if (strikes_a_process(kind) && random_.one_in(3)) {
     mishap.after = Milliseconds(random_.between(1, random_.one_in(2) ? 20 : 1500));
   }
-  if (kind == Kind::pause && random_.one_in(3)) {
+  if ((kind == Kind::pause || needs_hosts(kind)) && random_.one_in(3)) {
     mishap.length = kForever;
   } else if (kind == Kind::repeat || kind == Kind::reorder || kind == Kind::stall || kind == Kind::pause ||
-             kind == Kind::pause_coordinator) {
+             kind == Kind::pause_coordinator || needs_hosts(kind)) {
     mishap.length = Milliseconds(random_.pick(kLengths));
   }
   --mishaps_left_;
@@ -143,9 +163,8 @@ std::optional<Mishap> Swarm::draw(Site site, Peer peer, std::string_view what, i
   return mishap;
 }
 
-Peer Swarm::draw_victim(Peer near) {
+Peer Swarm::draw_victim(PeerRole role, Peer near) {
   const core::Placement placement = job_.shape.placement();
-  const PeerRole role = random_.pick(victims_);
   const int count = std::array{1, placement.devices, placement.engine_devices, placement.trainers}.at(
       static_cast<std::size_t>(role));
   const int index = near.index < count && random_.one_in(2) ? near.index : random_.between(0, count - 1);

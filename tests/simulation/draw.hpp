@@ -23,8 +23,9 @@ class Swarm {
  private:
   void draw_shape();
   void draw_rollouts();
+  void draw_hosts();
   void draw_faults(bool only_blows);
-  protocol::Peer draw_victim(protocol::Peer near);
+  protocol::Peer draw_victim(protocol::PeerRole role, protocol::Peer near);
   int draw_gap();
 
   Random random_;

@@ -114,9 +114,13 @@ void Judge::on(const core::LeaseRecord& record) {
 }
 
 void Judge::on(const core::RecoveryRecord& record) {
-  outline(fmt::format("{} ({}), version {}", name_of(record.remedy), name_of(record.peer), record.version),
+  outline(fmt::format("{} ({}), version {}{}", name_of(record.remedy), name_of(record.peer), record.version,
+                      record.excused ? ", excused" : ""),
           record.reason);
-  hold_to_policy(record);
+  if (record.excused && !setup_.placement.streams) {
+    violate("policy", "{} is excused, and has no relay to blame", name_of(record.peer));
+  }
+  record.excused ? count(Branch::excused) : hold_to_policy(record);
   const Branch restart = record.peer.role == PeerRole::task ? Branch::task_restart : Branch::engine_restart;
   count(std::array{Branch::retry, restart, Branch::retire, Branch::roll_back}.at(
       static_cast<std::size_t>(record.remedy)));
@@ -124,6 +128,20 @@ void Judge::on(const core::RecoveryRecord& record) {
     step_ = format_as(record.version);
     samples_.return_to(disk_.journal.checkpoint);
   }
+}
+
+void Judge::on(const core::DeviceRecord& record) {
+  outline(fmt::format("device {}: {}", record.device, name_of(record.change)));
+  if (record.change == core::DeviceChange::cut_off || record.change == core::DeviceChange::given_up) {
+    count(record.change == core::DeviceChange::cut_off ? Branch::cut_off : Branch::given_up);
+  }
+}
+
+void Judge::on(const core::CatchUpRecord& record) {
+  outline(fmt::format("engine {} {} version {}", record.engine, record.failure ? "misses" : "catches up with",
+                      record.version),
+          record.failure.value_or(""));
+  count(record.failure ? Branch::missed_catch_up : Branch::caught_up);
 }
 
 void Judge::on(const Fault& fault) {

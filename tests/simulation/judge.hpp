@@ -58,6 +58,8 @@ class Judge {
 
   void on(const core::LeaseRecord& record);
   void on(const core::RecoveryRecord& record);
+  void on(const core::DeviceRecord& record);
+  void on(const core::CatchUpRecord& record);
   void on(const protocol::Fault& fault);
   void on(const core::UnfiredFault& record);
   void on(const core::StepRecord& record);

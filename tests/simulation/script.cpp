@@ -42,7 +42,7 @@ Shape read_shape(const Words& words) {
 
 }  // namespace
 
-const std::array<ShapeField, 34> kShapeFields{{{"devices", &Shape::devices},
+const std::array<ShapeField, 38> kShapeFields{{{"devices", &Shape::devices},
                                                {"trainer_devices", &Shape::trainer_devices},
                                                {"engine_ranks", &Shape::engine_ranks},
                                                {"servers", &Shape::servers},
@@ -75,7 +75,11 @@ const std::array<ShapeField, 34> kShapeFields{{{"devices", &Shape::devices},
                                                {"saves_samples", &Shape::saves_samples},
                                                {"eval_sets", &Shape::eval_sets},
                                                {"eval_every", &Shape::eval_every},
-                                               {"timing", &Shape::timing}}};
+                                               {"timing", &Shape::timing},
+                                               {"host_size", &Shape::host_size},
+                                               {"spare_devices", &Shape::spare_devices},
+                                               {"nccl", &Shape::nccl},
+                                               {"lease", &Shape::lease}}};
 
 std::string to_text(const Mishap& mishap) {
   const auto& [site, peer, what, nth] = mishap.cue;

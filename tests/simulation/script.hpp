@@ -64,10 +64,22 @@ struct Shape {
   int eval_every = 2;
   /// Seeds how long each message and each piece of work takes.
   int timing = 0;
+  /// The devices on each host. 0 is a job on one machine, with no keepers.
+  int host_size = 0;
+  /// Among `devices`.
+  int spare_devices = 0;
+  int nccl = 0;
+  /// In seconds. An update times out after 10.
+  int lease = 4;
 
   core::Placement placement() const {
-    return {devices, devices - trainer_devices, trainer_devices > 0 ? trainer_devices : devices, engine_ranks,
-            servers != 0};
+    return {devices,
+            devices - trainer_devices,
+            trainer_devices > 0 ? trainer_devices : devices,
+            engine_ranks,
+            servers != 0,
+            spare_devices,
+            host_size > 0 && nccl == 0};
   }
   /// Whether its weights must be the same whatever happens.
   bool is_plain() const { return max_staleness == 0 && oversample <= 0 && gpus + filter + turns == 0; }
@@ -75,7 +87,7 @@ struct Shape {
 };
 
 using ShapeField = std::pair<const char*, int Shape::*>;
-extern const std::array<ShapeField, 34> kShapeFields;
+extern const std::array<ShapeField, 38> kShapeFields;
 
 /// Where a mishap can come: at a message `to` or `from` a peer, `in` its work, as it `ends`, or just before
 /// the coordinator carries out an `effect` that is no message.
@@ -93,10 +105,14 @@ struct Cue {
 
 /// The first six befall what the cue names. A `stall` keeps the order of messages, and `reorder` lets later
 /// ones pass. `haunt` delivers again the first and last messages of the victim's dead predecessor.
+/// `partition` cuts off the victim's host, and with `leave` its keeper is told to end. Another comes later.
 BOOST_DEFINE_ENUM_CLASS(Kind, lose, repeat, reorder, stall, fail, garble, crash, pause, haunt,
-                        kill_coordinator, pause_coordinator, signal)
+                        kill_coordinator, pause_coordinator, signal, partition, leave)
 
-constexpr bool has_victim(Kind kind) { return kind >= Kind::crash && kind <= Kind::haunt; }
+constexpr bool needs_hosts(Kind kind) { return kind >= Kind::partition; }
+constexpr bool has_victim(Kind kind) {
+  return (kind >= Kind::crash && kind <= Kind::haunt) || needs_hosts(kind);
+}
 constexpr bool strikes_a_process(Kind kind) { return kind >= Kind::crash; }
 
 struct Mishap {

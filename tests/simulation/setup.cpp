@@ -28,6 +28,11 @@ job::Job job_of(const Script& script) {
       .engine = {.max_batch = shape.max_batch},
       .update = {.timeout = 10s, .digest = shape.digest != 0, .probe = shape.probe != 0},
       .faults = script.faults};
+  if (shape.host_size > 0) {
+    job.cluster.launcher = job::Launcher::external;
+    job.cluster.spare_devices = shape.spare_devices;
+    job.cluster.lease = std::chrono::seconds(shape.lease);
+  }
   if (shape.halt == 0) {
     job.recovery = {shape.update_retries, shape.max_restarts, shape.min_engines};
   }

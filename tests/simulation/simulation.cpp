@@ -10,7 +10,9 @@ namespace {
 
 using namespace protocol;
 
-bool is_pause(Kind kind) { return kind == Kind::pause || kind == Kind::pause_coordinator; }
+bool is_pause(Kind kind) {
+  return kind == Kind::pause || kind == Kind::pause_coordinator || needs_hosts(kind);
+}
 
 /// The cases in which crashes and pauses end a job that has restarts left.
 bool ends_by_policy(const World& world, const Coordinator& coordinator) {
@@ -26,11 +28,15 @@ bool ends_by_policy(const World& world, const Coordinator& coordinator) {
   // Deadlines pass while the coordinator is frozen, and this is the one that nothing makes up for.
   const bool missed_a_death =
       std::ranges::count(world.troubles.mishaps, Kind::pause_coordinator) > 0 && names("after SIGKILL");
-  return late_at_first_start || lost_after_saving || missed_a_death;
+  const bool stayed_away =
+      names("to join as device") && (world.troubles.time_away > world.setup.job.cluster.startup_timeout / 2 ||
+                                     std::ranges::count(world.troubles.mishaps, Kind::pause_coordinator) > 0);
+  return late_at_first_start || lost_after_saving || missed_a_death || stayed_away;
 }
 
 bool must_survive(const World& world, const Coordinator& coordinator) {
-  const auto& [mishaps, faults] = world.troubles;
+  const auto& mishaps = world.troubles.mishaps;
+  const auto& faults = world.troubles.faults;
   if (world.troubles.are_none()) {
     return true;
   }

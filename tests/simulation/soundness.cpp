@@ -42,7 +42,9 @@ bool would_be_caught(const Shape& shape, const Fault& fault) {
 bool is_sound(const Shape& shape) {
   const core::Placement placement = shape.placement();
   return placement.engine_devices > 0 && placement.engine_devices % shape.engine_ranks == 0 &&
-         shape.min_engines <= placement.engines() && shape.compressed_tensors + shape.fp8 < 2;
+         shape.min_engines <= placement.engines() - placement.spare_engines() &&
+         shape.compressed_tensors + shape.fp8 < 2 && shape.spare_devices % shape.engine_ranks == 0 &&
+         (shape.spare_devices == 0 || (shape.host_size > 0 && placement.is_separate() && shape.halt == 0));
 }
 
 // One whose phase never comes is let through, as the core must report it.
@@ -58,7 +60,8 @@ bool is_sound(const Shape& shape, const Cue& cue, Kind kind) {
     case Kind::reorder:
       return cue.site == Site::to || cue.site == Site::from;
     case Kind::stall:
-      return cue.site != Site::effect;
+      // A lease rests on a killed worker's being gone within half of it.
+      return cue.site != Site::effect && (cue.site != Site::ends || shape.host_size == 0);
     case Kind::fail:
       return cue.site == Site::in;
     case Kind::garble:
@@ -67,7 +70,7 @@ bool is_sound(const Shape& shape, const Cue& cue, Kind kind) {
              (cue.what == "copy" || cue.what == "republish" ||
               (cue.what == "load_checkpoint" && shape.placement().trainers == 1));
     default:
-      return true;
+      return !needs_hosts(kind) || shape.host_size > 0;
   }
 }
 

@@ -14,6 +14,9 @@ Worker::Worker(World& world, int device)
 void Worker::on_request(RequestId id, Message request) {
   const auto* settings = std::get_if<Start>(&request);
   const auto* restart = std::get_if<StartEngine>(&request);
+  if (const auto* update = std::get_if<UpdateWeights>(&request)) {
+    learn(*update);
+  }
   if (settings != nullptr && !std::exchange(started_, true)) {
     start(id, *settings);
   } else if (restart != nullptr && settings_) {

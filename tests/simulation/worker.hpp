@@ -10,8 +10,8 @@ namespace baton::simulation {
 
 class Trainer;
 
-/// The real lifecycle, in a stand-in for worker::Agent and worker::Supervisor (worker.cpp) and for the work
-/// on the arena (worker_steps.cpp).
+/// The real lifecycle, in a stand-in for worker::Agent and worker::Supervisor (worker.cpp), for the work
+/// on the arena (worker_steps.cpp) and for mirrors (worker_mirrors.cpp).
 class Worker : public Client {
  public:
   Worker(World& world, int device);
@@ -25,6 +25,20 @@ class Worker : public Client {
     std::optional<worker::Lifecycle> lifecycle;
     std::set<protocol::RequestId> admitted;
   };
+
+  /// Of one trainer rank's weights.
+  struct Mirror {
+    std::uint64_t round = 0;
+    Weights weights = 0;
+  };
+  struct Pull {
+    int rank;
+    protocol::Version version;
+    std::uint64_t round;
+    bool from_trainers;
+    std::vector<protocol::Address> upstream;
+  };
+  using OnWeights = std::function<void(std::optional<Weights>)>;
 
   void on_request(protocol::RequestId id, protocol::Message request) override;
   void on_notice(const protocol::Message& notice) override;
@@ -50,8 +64,16 @@ class Worker : public Client {
   worker::Outcome work_on_arena(const worker::Perform& step);
   void copy(const worker::Perform& step, OnOutcome done);
   void fetch(std::vector<int> ranks, protocol::Version version, std::optional<Weights> so_far,
-             std::function<void(std::optional<Weights>)> done);
+             OnWeights done);
+  void read_trainer(int rank, protocol::Version version, const OnWeights& done);
   void require_arena(worker::Action action) const;
+
+  void learn(const protocol::UpdateWeights& update);
+  void read_mirror(int rank, protocol::Version version, OnWeights done);
+  void ask_upstream(Pull pull, OnWeights done);
+  void fill_mirror(const Pull& pull, const OnWeights& done);
+  /// The job is a message, which a partition holds up.
+  void hop(Worker& to, Job job) const;
 
   /// The continuation is dropped if this engine process has been stopped or has died by then.
   template <class Continuation>
@@ -75,6 +97,10 @@ class Worker : public Client {
   /// Grows when a copy is abandoned.
   int copies_ = 0;
   std::vector<protocol::RequestId> stops_;
+  /// Of the last update.
+  std::optional<protocol::Itinerary> itinerary_;
+  std::map<int, protocol::Address> directory_;
+  std::map<int, Mirror> mirrors_;
 };
 
 }  // namespace baton::simulation

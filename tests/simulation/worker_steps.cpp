@@ -110,25 +110,32 @@ void Worker::copy(const worker::Perform& step, OnOutcome done) {
         [this, ranks, version = step.version, write] { fetch(ranks, version, std::nullopt, write); });
 }
 
-// A request goes through the rank's own worker both ways, and is never answered if either is dead.
-void Worker::fetch(std::vector<int> ranks, Version version, std::optional<Weights> so_far,
-                   std::function<void(std::optional<Weights>)> done) {
-  const int device = world_.setup.placement.device_of(ranks.back());
+void Worker::fetch(std::vector<int> ranks, Version version, std::optional<Weights> so_far, OnWeights done) {
+  const int rank = ranks.back();
   ranks.pop_back();
-  auto* relay = static_cast<Worker*>(world_.newest({PeerRole::worker, device}));
-  Trainer* trainer = relay->trainer_;
   const auto take = [this, ranks, version, so_far, done = std::move(done)](std::optional<Weights> offer) {
     if (offer && so_far && offer != so_far) {
       offer = mix(*offer, *so_far);
     }
     !offer || ranks.empty() ? done(offer) : fetch(ranks, version, offer, done);
   };
+  const core::Placement& placement = world_.setup.placement;
+  placement.streams&& placement.device_of(rank) != peer().index ? read_mirror(rank, version, take)
+                                                                : read_trainer(rank, version, take);
+}
+
+// A request goes through the rank's own worker both ways, and is never answered if either is dead.
+void Worker::read_trainer(int rank, Version version, const OnWeights& done) {
+  auto* relay =
+      static_cast<Worker*>(world_.newest({PeerRole::worker, world_.setup.placement.device_of(rank)}));
+  Trainer* trainer = relay->trainer_;
   const auto serve = [=, this] {
-    relay->after(kHop, [=, this, offer = trainer->offer(version)] { after(kHop, [=] { take(offer); }); });
+    relay->after(kHop,
+                 [=, this, offer = trainer->offer(version)] { relay->hop(*this, [=] { done(offer); }); });
     trainer->end_work();
   };
   if (trainer != nullptr) {
-    relay->after(kHop, [=] { trainer->after(kHop, [=] { trainer->queue_work(serve); }); });
+    hop(*relay, [=] { trainer->after(kHop, [=] { trainer->queue_work(serve); }); });
   }
 }
 

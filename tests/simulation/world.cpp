@@ -58,6 +58,11 @@ Luck World::meet(Site site, Peer peer, std::string_view what, Span span) {
 }
 
 void World::strike(const Mishap& mishap) {
+  if (needs_hosts(mishap.kind)) {
+    troubles.time_away += mishap.length;
+    return mishap.kind == Kind::partition ? cut_off(host_of(mishap.victim.index), mishap.length)
+                                          : take_out(mishap.victim.index, mishap.length);
+  }
   Process* victim = has_victim(mishap.kind) ? newest(mishap.victim) : coordinator_.get();
   if (victim == nullptr) {
     return;
@@ -85,6 +90,28 @@ void World::haunt(Peer victim) {
       ghost->echo();
     }
   }
+}
+
+void World::cut_off(int host, Duration length) {
+  partitions_[host] = std::max(partitions_[host], timeline.now() + length);
+  for (int device = 0; device < shape.devices; ++device) {
+    if (host_of(device) == host) {
+      troubles.away.insert(device);
+    }
+  }
+}
+
+void World::take_out(int device, Duration length) {
+  troubles.away.insert(device);
+  auto* keeper = static_cast<Keeper*>(newest({PeerRole::keeper, device}));
+  if (keeper != nullptr && keeper->leave()) {
+    coordinator_->after(length, [this, device] { coordinator_->launch_keeper(device); });
+  }
+}
+
+Instant World::reachable_at(int device) const {
+  const auto partition = partitions_.find(host_of(device));
+  return partition == partitions_.end() ? Instant{} : partition->second;
 }
 
 Process* World::newest(Peer peer) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "tests/simulation/fate.hpp"
 #include "tests/simulation/group.hpp"
@@ -34,6 +35,9 @@ struct Luck {
 struct Troubles {
   std::vector<Kind> mishaps;
   std::vector<protocol::FaultAction> faults;
+  /// The devices whose host was cut off or whose keeper left, and the sum of those absences.
+  std::set<int> away;
+  protocol::Duration time_away{};
 
   bool are_none() const { return mishaps.empty() && faults.empty(); }
 };
@@ -65,6 +69,9 @@ class World {
   Coordinator& coordinator() { return *coordinator_; }
   std::string new_incarnation() const { return std::to_string(processes_.size()); }
   void show(const std::string& line);
+  int host_of(int device) const { return shape.host_size > 0 ? device / shape.host_size : 0; }
+  /// When the device's host is no longer cut off from the coordinator and from all others.
+  protocol::Instant reachable_at(int device) const;
 
   const Shape& shape;
   const core::Setup& setup;
@@ -77,11 +84,15 @@ class World {
   void strike(const Mishap& mishap);
   void pause(Process& victim, protocol::Duration length);
   void haunt(protocol::Peer victim);
+  void cut_off(int host, protocol::Duration length);
+  void take_out(int device, protocol::Duration length);
 
   Fate& fate_;
   std::shared_ptr<Coordinator> coordinator_;
   std::vector<std::unique_ptr<Process>> processes_;
   std::map<std::string, Group> groups_;
+  /// By host.
+  std::map<int, protocol::Instant> partitions_;
 };
 
 }  // namespace baton::simulation
