@@ -16,6 +16,7 @@ baton_test(core "baton_core;baton_scenario"
 baton_test(process baton_process process/children_test.cpp process/janitor_test.cpp)
 baton_test(service "baton_service;baton_scenario" service/service_test.cpp)
 baton_test(sglang "baton_worker;baton_scenario" worker/sglang_test.cpp)
+baton_test(stream baton_worker worker/delta_test.cpp worker/mirror_test.cpp)
 baton_test(weights baton_weights
   weights/plan_test.cpp weights/post_process_test.cpp weights/probe_test.cpp weights/shard_test.cpp
   weights/window_test.cpp)

@@ -102,7 +102,9 @@ def test_a_trainer_that_stops_answering_mid_copy_is_named_and_the_next_update_su
 
 def test_a_trainer_that_fails_mid_copy_is_reported_and_the_next_update_succeeds(rig):
     with rig.trainer_failing_at(bucket=1):
-        assert re.search("bucket 1 did not arrive from .*trainer.*: OSError: no more", rig.update())
+        # A mirror reads the trainer in buckets of its own.
+        bucket = r"\d" if rig.hosts else "1"
+        assert re.search(f"bucket {bucket} did not arrive from .*trainer.*: OSError: no more", rig.update())
     rig.assert_gate_is_shut("phase copy")
     rig.train()
     assert rig.update() is None

@@ -1,5 +1,7 @@
 """After any failure or timeout, in any phase and on any transport, the update succeeds when sent again."""
 
+import re
+
 import pytest
 from engine_shards import parallel
 from quantized_checkpoints import int_config
@@ -23,7 +25,7 @@ QUANTIZED = {
 }
 
 
-@pytest.fixture(scope="module", params=[*TRANSPORTS, pytest.param(QUANTIZED, id="quantized_sharded")])
+@pytest.fixture(scope="module", params=[*TRANSPORTS, pytest.param(QUANTIZED, id="quantized_sharded"), pytest.param(QUANTIZED | {"hosts": ["a", "b"]}, id="stream_quantized_sharded", marks=full)])
 def started(request, tmp_path_factory):
     """The faults are those of the engine's last rank alone."""
     last = request.param["sizes"].ranks - 1 if "sizes" in request.param else 0
@@ -74,10 +76,10 @@ def test_a_worker_that_fails_a_bucket_is_named_with_it_and_the_retry_sends_every
     rig.offer()
     with rig.trainer_failing_at(bucket=3):
         (failed,) = rig.replies_to(rig.send(UpdateWeights(rig.version), ranks=[last]), [last])
-    assert failed.message.startswith(
-        f"worker {last} failed in phase copy of version 2: bucket 3 did not arrive"
-    )
-    rig.assert_gate_is_shut("bucket 3", rank=last)
+    # A mirror reads the trainer in buckets of its own.
+    bucket = re.search(r"bucket \d+", failed.message)[0] if rig.hosts else "bucket 3"
+    assert failed.message.startswith(f"worker {last} failed in phase copy of version 2: {bucket} did not arrive")
+    rig.assert_gate_is_shut(bucket, rank=last)
     rig.do(wire.PauseGeneration(rig.version))
     assert rig.replies_to(rig.send(UpdateWeights(rig.version)))[last].traffic == whole
     rig.do(wire.ContinueGeneration(rig.version))
@@ -87,7 +89,7 @@ def test_a_worker_that_fails_a_bucket_is_named_with_it_and_the_retry_sends_every
 @full
 def test_answers_that_come_after_their_copy_timed_out_do_not_spoil_the_retry(rig):
     with rig.trainer_silent_at(bucket=2):
-        assert "(bucket 2)" in rig.update()
+        assert (") by way of worker" if rig.hosts else "(bucket 2)") in rig.update()
     assert_a_retry_succeeds(rig)
 
 

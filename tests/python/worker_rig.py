@@ -15,6 +15,7 @@ import pytest
 import torch
 import zmq
 from engine_shards import parallel
+from hosts import Hosts
 from jobs import PROGRAMS
 from transformers import AutoModelForCausalLM
 
@@ -32,14 +33,19 @@ from baton._wire import Envelope, decode, encode
 
 SHARDED = {"sizes": parallel(ranks=2, tp=2), "sharded_trainer": True}
 SHARDINGS = [pytest.param({}, id="whole"), pytest.param(SHARDED, id="sharded", marks=pytest.mark.full)]
+# The trainer's host feeds another, whose worker has no engine, and that feeds the engine's.
+STREAMED = {"separate": True, "hosts": ["engine", "relay", "trainer"]}
 # Every way that weights reach an engine, as a rig's settings.
 TRANSPORTS = [
     pytest.param({"device": "cpu"}, id="shared_memory"),
     pytest.param({"device": "cpu", "separate": True}, id="shared_memory_between_workers"),
     pytest.param({"device": "cpu"} | SHARDED, id="shared_memory_sharded"),
+    pytest.param({"device": "cpu"} | STREAMED, id="stream"),
+    pytest.param({"device": "cpu", "hosts": ["a", "b"]} | SHARDED, id="stream_sharded", marks=pytest.mark.full),
     pytest.param({"device": "cuda:0"}, id="cuda_ipc", marks=pytest.mark.gpu),
     pytest.param({"device": "cuda:0", "separate": True}, id="nccl", marks=pytest.mark.gpu),
     pytest.param({"device": "cuda:0"} | SHARDED, id="nccl_sharded", marks=pytest.mark.gpu),
+    pytest.param({"device": "cuda:0"} | STREAMED, id="stream_cuda", marks=pytest.mark.gpu),
 ]
 TAGS = ["weights", "kv_cache"]
 PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtype=np.int32))
@@ -48,7 +54,7 @@ PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtyp
 _FIELDS = {
     "Start": """device threads python spill_folder model_folder dtype manifest quantization_config moe_layout
         max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults engine trainer source
-        feeds trainer_command trainer_directory engine_rank other_sources server""",
+        feeds trainer_command trainer_directory engine_rank other_sources server streaming""",
     "PhaseEnded": "version phase status seconds",
     "FaultFired": "fault",
     "ProcessExited": "role clean how killed",
@@ -99,16 +105,21 @@ def part_of(tensor, rank, ranks):
 
 class WorkerRig:
     def __init__(
-        self, model_folder, device="cpu", separate=False, sizes=None, sharded_trainer=False, **settings
+        self, model_folder, device="cpu", separate=False, sizes=None, sharded_trainer=False, hosts=None, replicas=1, **settings
     ):
-        """Each engine rank has a trainer rank. With `separate`, the trainer is behind a second worker."""
+        """Each engine rank has a trainer rank. With `separate`, the trainer is behind the last worker.
+
+        `hosts` has each worker's, and weights are then streamed. Workers that are left over only relay.
+        """
         self.folder, self.device = model_folder, device
         self.model = AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32).to(device)
         self.ranks = sizes.ranks if sizes else 1
         self.version = -1
         self.notices = []
         self._sizes, self._sharded_trainer = sizes, sharded_trainer
-        self._trainer_workers = [1] if separate else list(range(self.ranks))
+        self._engine_workers = range(self.ranks * replicas)
+        workers = len(hosts) if hosts else len(self._engine_workers) + separate
+        self._trainer_workers = [workers - 1] if separate else list(range(self.ranks))
         self._random = torch.Generator(device).manual_seed(0)
         self._replies = {}
         self._routes = {}
@@ -117,12 +128,15 @@ class WorkerRig:
         sockets = self._sockets.name
         self._router = zmq.Context.instance().socket(zmq.ROUTER)
         self._router.linger = 0
+        self.hosts = hosts and Hosts(hosts, sockets, self._router)
+        if hosts and separate:
+            self.hosts.chain.reverse()
         self._router.bind(f"ipc://{sockets}/coordinator")
-        self.workers = [self._launch(index) for index in range(self.ranks + separate)]
+        self.workers = [self._launch(index) for index in range(workers)]
         self._publishers = [Publisher(torch.device(device), 1) for _ in self._trainer_workers]
         self._serve = lambda rank, request: self._publishers[rank].serve(request)
         self._trainers = [
-            Channel(f"ipc://{sockets}/worker-{worker}", lambda request, rank=rank: self._serve(rank, request))
+            Channel(f"ipc://{self._folder_of(worker)}/worker-{worker}", lambda request, rank=rank: self._serve(rank, request))
             for rank, worker in enumerate(self._trainer_workers)
         ]
         skeleton = build_skeleton(model_folder, getattr(torch, settings.get("dtype", "bfloat16")))
@@ -149,11 +163,15 @@ class WorkerRig:
             "trainer_command": [],
             "trainer_directory": "",
             "server": None,
+            "streaming": hosts and {"workers": workers},
         } | settings
 
+    def _folder_of(self, worker):
+        return self.hosts.folder_of(worker) if self.hosts else self._sockets.name
+
     def _launch(self, index):
-        sockets = self._sockets.name
-        arguments = f"--index={index}", f"--coordinator=ipc://{sockets}/coordinator", f"--folder={sockets}"
+        arguments = [f"--index={index}", f"--coordinator=ipc://{self._sockets.name}/coordinator"]
+        arguments += f"--folder={self._folder_of(index)}", *(self.hosts.arguments_of(index) if self.hosts else ())
         environment = os.environ | {"NCCL_HOSTID": f"test-{index}"}
         return psutil.Popen(
             [PROGRAMS / "baton-worker", *arguments], env=environment, stdin=subprocess.DEVNULL
@@ -163,7 +181,7 @@ class WorkerRig:
         return f"{self._sockets.name}/engine-{next(self._ids)}"
 
     def _start_of(self, worker, rendezvous):
-        trainers, engines = self._trainer_workers, range(self.ranks)
+        trainers, engines = self._trainer_workers, self._engine_workers
         rank = {"rank": worker, "parallel": self._sizes, "rendezvous": rendezvous, "startup_timeout_s": 120}
         roles = {
             "engine": worker in engines,
@@ -211,6 +229,8 @@ class WorkerRig:
             worker.wait()
         for trainer in self._trainers:
             trainer.close()
+        if self.hosts:
+            self.hosts.close()
         self._router.close()
         self._sockets.cleanup()
 
@@ -237,13 +257,13 @@ class WorkerRig:
         self.do(StopEngine())
         self.do(self.start_engine(faults))
 
-    def relaunch_worker(self):
-        """Kills the worker of an engine that has a device to itself, and starts another in its place."""
-        self.worker.kill()
-        self.worker.wait()
-        del self._routes[0]
-        self.workers[0] = self._launch(0)
-        self._start([0])
+    def relaunch_worker(self, index=0):
+        """Kills a worker that has no trainer, and starts another in its place."""
+        self.workers[index].kill()
+        self.workers[index].wait()
+        del self._routes[index]
+        self.workers[index] = self._launch(index)
+        self._start([index])
 
     def strike(self, role, blow, rank=0):
         """Returns once the worker has dealt the blow."""
@@ -251,17 +271,20 @@ class WorkerRig:
         self.replies_to(self.send(Status(), ranks=[rank]), [rank])
 
     def send(self, body, request_id=None, ranks=None):
-        """To every rank of the engine, unless told which."""
+        """To every worker with an engine, unless told which."""
         request_id = request_id or next(self._ids)
-        for rank in ranks or range(self.ranks):
-            self.send_frames(encode(Envelope("test", body, id=request_id)), rank)
+        if begins_round := self.hosts and type(body) is UpdateWeights:
+            self.hosts.round += 1
+        for rank in ranks or self._engine_workers:
+            own = self.hosts.update_for(rank, body.version) if begins_round else body
+            self.send_frames(encode(Envelope("test", own, id=request_id)), rank)
         return request_id
 
     def send_frames(self, frames, rank=0):
         self._router.send_multipart([self._routes[rank], *frames])
 
     def replies_to(self, request_id, ranks=None):
-        awaited = [(self._routes[rank], request_id) for rank in ranks or range(self.ranks)]
+        awaited = [(self._routes[rank], request_id) for rank in ranks or self._engine_workers]
         self.serve_until(lambda: self._replies.keys() >= set(awaited))
         return [self._replies.pop(key) for key in awaited]
 
@@ -277,12 +300,13 @@ class WorkerRig:
         if self._router.poll(0):
             route, *frames = self._router.recv_multipart()
             envelope = decode(frames)
-            if isinstance(envelope.body, wire.Hello):
-                self._routes[envelope.body.index] = route
+            body = self.hosts.hear(envelope.body, frames) if self.hosts else envelope.body
+            if isinstance(body, wire.Hello):
+                self._routes[body.index] = route
             elif envelope.reply_to is None:
-                self.notices.append(envelope.body)
+                self.notices.append(body)
             else:
-                self._replies[route, envelope.reply_to] = envelope.body
+                self._replies[route, envelope.reply_to] = body
 
     def exits(self):
         return [notice for notice in self.notices if isinstance(notice, ProcessExited)]
@@ -384,7 +408,8 @@ class WorkerRig:
 
     @contextmanager
     def memory(self, name, rank=0):
-        memory = WorkerMemory(f"{self._sockets.name}/memory-{rank}", name, self.device)
+        device = "cpu" if name.startswith("mirror") else self.device
+        memory = WorkerMemory(f"{self._folder_of(rank)}/memory-{rank}", name, device)
         try:
             yield memory.map()
         finally:
