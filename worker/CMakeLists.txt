@@ -10,7 +10,7 @@ baton_library(worker
   server/sglang_greeting.cpp server/sglang_launch.cpp server/sglang_pickle.cpp server/sglang_update.cpp
   stream/chunk_store.cpp stream/delta.cpp stream/depot.cpp stream/image.cpp stream/links.cpp stream/mirror.cpp
   stream/mirror_source.cpp stream/reader.cpp stream/trainer_tap.cpp
-  transport/lane.cpp transport/shared_memory.cpp transport/transport.cpp)
+  transport/lane.cpp transport/shared_memory.cpp transport/transport.cpp transport/turns.cpp)
 target_link_libraries(baton_worker
   PUBLIC baton_memory baton_process baton_protocol baton_weights Boost::json spdlog::spdlog)
 

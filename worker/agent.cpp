@@ -134,7 +134,7 @@ ScaleShare* Agent::set_up_engine(const Start& settings) {
     // The phase's deadline names more than the transport's would, so it is left to pass first.
     return std::make_unique<RemoteSource>(
         loop_, index_, [this, worker] { return directory_.endpoint_of(worker); },
-        make_transport(device, *staging_->region, memory_.path()), 2 * timeout);
+        make_transport(device, *staging_->region, memory_.path(), directory_.own_ip()), 2 * timeout);
   };
   std::unique_ptr<Engine> engine;
   ScaleShare* scales = nullptr;

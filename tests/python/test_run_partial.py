@@ -60,6 +60,16 @@ def rows_of(file):
             id="sharded",
             marks=pytest.mark.full,
         ),
+        pytest.param(
+            ["cluster.device=cuda", "cluster.offload=always"],
+            id="taking turns on a GPU",
+            marks=pytest.mark.gpu,
+        ),
+        pytest.param(
+            ["cluster={device: cuda, devices: 2, devices_per_gpu: 2, placement: separate}"],
+            id="separate on a GPU",
+            marks=pytest.mark.gpu,
+        ),
     ],
 )
 def test_long_answers_carry_over_and_are_trained_whole_within_the_bound(tmp_path, job_file, overrides):

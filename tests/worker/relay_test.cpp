@@ -17,7 +17,7 @@ constexpr std::uint64_t kBucketBytes = 4096;
 class Client {
  public:
   Client(process::Loop& loop, const std::string& endpoint, Hello hello)
-      : uplink_(loop.io(), endpoint, [this](Envelope envelope) {
+      : uplink_(loop.io(), {endpoint}, [this](Envelope envelope) {
           (envelope.id ? requests : replies).push_back(std::move(envelope));
         }) {
     ask(hello);

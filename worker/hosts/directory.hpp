@@ -29,6 +29,8 @@ class Directory {
 
   void learn(const protocol::Address& address) { addresses_.insert_or_assign(address.worker, address); }
 
+  std::string own_ip() const { return presence_ ? presence_->ip : "127.0.0.1"; }
+
   /// In a job across hosts, these throw std::runtime_error for a worker whose address has not come.
   const protocol::Address& address_of(int worker) const;
   /// A Unix socket for a worker on this host.

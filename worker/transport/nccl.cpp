@@ -6,6 +6,7 @@
 
 #include "memory/cuda_error.hpp"
 #include "worker/transport/backends.hpp"
+#include "worker/transport/turns.hpp"
 
 namespace baton::worker {
 namespace {
@@ -30,11 +31,18 @@ Function* nccl_function(const char* name) {
 
 #define BATON_NCCL(name) nccl_function<decltype(name)>(#name)
 
+/// A worker has one GPU.
+Turns& turns_of_this_worker() {
+  static Turns turns;
+  return turns;
+}
+
 /// A communicator of two. It never blocks, as only such a one can be aborted safely, by the thread that owns
 /// it.
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(int ordinal, memory::Region& staging) : ordinal_(ordinal), staging_(staging) {
+  NcclTransport(int ordinal, memory::Region& staging, std::string ip)
+      : ordinal_(ordinal), staging_(staging), ip_(std::move(ip)), link_(turns_of_this_worker()) {
     // NCCL's status service would listen on a fixed port.
     ::setenv("NCCL_RAS_ENABLE", "0", 0);
     ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
@@ -44,29 +52,35 @@ class NcclTransport final : public Transport {
     select();
     ncclUniqueId id;
     require(BATON_NCCL(ncclGetUniqueId)(&id), "making an id");
-    return boost::algorithm::hex(std::string(id.internal, sizeof id.internal));
+    return boost::algorithm::hex(std::string(id.internal, sizeof id.internal)) + ' ' + link_.listen(ip_);
   }
 
   void open_as_sender(const std::string& ticket, const Patience& patience) override {
+    link_.connect(ticket.substr(ticket.find(' ') + 1), patience);
     open(ticket, kSender, patience);
+    // NCCL connects in earnest at the first transfer, for which a bucket's shorter deadline has no room.
+    send(spare_, 0, 1, patience);
   }
 
   void open_as_receiver(const std::string& ticket, const Patience& patience) override {
+    link_.accept(patience);
     open(ticket, kReceiver, patience);
+    receive_at(spare_, 1, patience);
   }
 
   void send(const std::byte* from, std::uint64_t /*to*/, std::uint64_t bytes,
             const Patience& patience) override {
+    const Turns::Turn turn = link_.take(patience);
     complete(BATON_NCCL(ncclSend)(from, bytes, ncclUint8, kReceiver, communicator(), stream_), "sending",
              patience);
   }
 
   void receive(std::uint64_t to, std::uint64_t bytes, const Patience& patience) override {
-    complete(BATON_NCCL(ncclRecv)(staging_.data() + to, bytes, ncclUint8, kSender, communicator(), stream_),
-             "receiving", patience);
+    receive_at(staging_.data() + to, bytes, patience);
   }
 
   void close() override {
+    link_.close();
     if (communicator_ != nullptr) {
       // Abort, unlike destroy, does not wait for a peer that may be gone.
       BATON_NCCL(ncclCommAbort)(std::exchange(communicator_, nullptr));
@@ -83,13 +97,22 @@ class NcclTransport final : public Transport {
     return communicator_;
   }
 
+  void receive_at(std::byte* to, std::uint64_t bytes, const Patience& patience) {
+    const Turns::Turn turn = link_.take(patience);
+    complete(BATON_NCCL(ncclRecv)(to, bytes, ncclUint8, kSender, communicator(), stream_), "receiving",
+             patience);
+  }
+
   void open(const std::string& ticket, int rank, const Patience& patience) {
     select();
     if (stream_ == nullptr) {
       check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cannot create a stream");
     }
+    if (spare_ == nullptr) {
+      check(cudaMalloc(&spare_, 1), "cannot allocate GPU memory");
+    }
     ncclUniqueId id{};
-    boost::algorithm::unhex(ticket).copy(id.internal, sizeof id.internal);
+    boost::algorithm::unhex(ticket.substr(0, ticket.find(' '))).copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     complete(BATON_NCCL(ncclCommInitRankConfig)(&communicator_, 2, id, rank, &config), "connecting",
@@ -113,6 +136,8 @@ class NcclTransport final : public Transport {
       if (patience.cancelled.stop_requested() || protocol::Clock::now() >= patience.deadline) {
         throw std::runtime_error(fmt::format("NCCL was still {} when its time was up", doing));
       }
+      // Between GPUs of one host, NCCL itself would never notice.
+      link_.require_other_end();
       std::this_thread::sleep_for(kPollInterval);
     }
   }
@@ -127,14 +152,17 @@ class NcclTransport final : public Transport {
 
   int ordinal_;
   memory::Region& staging_;
+  std::string ip_;
+  TurnLink link_;
   cudaStream_t stream_ = nullptr;
+  std::byte* spare_ = nullptr;
   ncclComm_t communicator_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_nccl_transport(int ordinal, memory::Region& staging) {
-  return std::make_unique<NcclTransport>(ordinal, staging);
+std::unique_ptr<Transport> make_nccl_transport(int ordinal, memory::Region& staging, const std::string& ip) {
+  return std::make_unique<NcclTransport>(ordinal, staging, ip);
 }
 
 }  // namespace baton::worker

@@ -37,7 +37,9 @@ class Transport {
 };
 
 /// Shared memory between CPU slots, and NCCL between GPUs. The worker serves `staging` at `memory_socket`.
+/// A sender reaches a receiver at its `ip`.
 std::unique_ptr<Transport> make_transport(const std::string& device, memory::Region& staging,
-                                          const std::string& memory_socket);
+                                          const std::string& memory_socket,
+                                          const std::string& ip = "127.0.0.1");
 
 }  // namespace baton::worker
