@@ -64,6 +64,7 @@ add_subdirectory(weights)
 add_subdirectory(worker)
 add_subdirectory(python/native)
 add_subdirectory(coordinator)
+add_subdirectory(bench/crowd)
 add_subdirectory(bench/schedules)
 install(TARGETS baton-bench-kernels)
 

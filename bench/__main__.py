@@ -5,7 +5,9 @@ import json
 import subprocess
 from typing import Any
 
+import delta
 import long_tail
+import scale
 import staleness
 import update
 from jobs import PROGRAMS
@@ -54,9 +56,18 @@ def main() -> None:
         benchmark.add_argument("overrides", nargs="*", metavar="key=value", help="as in `baton run`")
     for benchmark in updates, rollouts, benchmarks.add_parser("kernels", help="each kernel alone"):
         benchmark.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    deltas = benchmarks.add_parser("delta", help="the bytes that real Adam steps send between hosts")
+    deltas.add_argument("--case", choices=delta.CASES, action="append", help="default: all")
+    scales = benchmarks.add_parser("scale", help="an update round of many workers that have no engine")
+    scales.add_argument("--case", choices=scale.CASES, action="append", help="default: all")
+    for benchmark in benchmarks.choices.values():
         benchmark.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    if options.name == "kernels":
+    if options.name == "delta":
+        rows = [delta.measure(case) for case in options.case or delta.CASES]
+    elif options.name == "scale":
+        rows = [scale.measure(case) for case in options.case or scale.CASES]
+    elif options.name == "kernels":
         rows = program_rows("baton-bench-kernels", "--device", options.device)
     elif options.name == "rollout":
         cases = options.case or QUICK_ROLLOUT_CASES

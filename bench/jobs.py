@@ -12,10 +12,13 @@ ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = Path(os.environ.get("BATON_PROGRAMS", Path(sys.executable).parent))
 
 
-def run_quickstart(settings: Mapping[str, Any], overrides: Sequence[str]) -> subprocess.CompletedProcess[str]:
+def quickstart_command(settings: Mapping[str, Any]) -> list[str]:
     command = [str(PROGRAMS / "baton"), "run", str(ROOT / "configs/quickstart.yaml")]
-    command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
-    return subprocess.run([*command, *overrides], capture_output=True, text=True, check=False)
+    return command + [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def run_quickstart(settings: Mapping[str, Any], overrides: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([*quickstart_command(settings), *overrides], capture_output=True, text=True, check=False)
 
 
 def finish_quickstart(run_dir: Path, settings: Mapping[str, Any], overrides: Sequence[str]) -> None:
