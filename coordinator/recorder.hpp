@@ -18,6 +18,7 @@ class Recorder {
   void operator()(const core::SamplesRecord& record) { folder_.log(record); }
   void operator()(const core::FilteredRecord& record) { folder_.log(record); }
   void operator()(const core::EvalRecord& record);
+  void operator()(const core::SwapRecord& record) { folder_.log(record); }
   void operator()(const core::LeaseRecord& record) { folder_.log(record); }
   void operator()(const core::RecoveryRecord& record);
   void operator()(const core::DeviceRecord& record);

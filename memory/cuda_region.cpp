@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <utility>
 
 #include "memory/backends.hpp"
 #include "memory/cuda_error.hpp"
@@ -115,6 +116,22 @@ class CudaRegion final : public Region {
     }
   }
 
+  void exchange() override {
+    select();
+    Handle outgoing;
+    if (mapped_) {
+      check(BATON_DRIVER(cuMemRetainAllocationHandle)(&outgoing.value, data()), "cannot keep GPU memory");
+    }
+    release();
+    if (reserve_) {
+      map(*reserve_);
+      reserve_.reset();
+    }
+    if (outgoing.value != 0) {
+      reserve_.emplace().value = std::exchange(outgoing.value, 0);
+    }
+  }
+
   void read(std::size_t offset, std::span<std::byte> into) const override {
     select();
     check(cudaMemcpy(into.data(), data() + offset, into.size(), cudaMemcpyDeviceToHost),
@@ -148,6 +165,7 @@ class CudaRegion final : public Region {
   CUdeviceptr address_ = 0;
   std::size_t size_ = 0;
   bool mapped_ = false;
+  std::optional<Handle> reserve_;
 };
 
 }  // namespace

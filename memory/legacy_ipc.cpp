@@ -26,6 +26,7 @@ class MallocRegion final : public Region {
   Descriptor allocate() override { refuse(); }
   void import_from(const Descriptor& /*shared*/) override { refuse(); }
   void release() override { refuse(); }
+  void exchange() override { refuse(); }
 
   void read(std::size_t offset, std::span<std::byte> into) const override {
     select();

@@ -35,6 +35,9 @@ class Region {
   virtual void import_from(const Descriptor& shared) = 0;
   /// Unmaps the memory, if there is any. Touching the addresses then faults.
   virtual void release() = 0;
+  /// Puts the memory in reserve, and maps at its addresses what was in reserve. Either may be none. The time
+  /// hardly depends on the size.
+  virtual void exchange() = 0;
 
   /// Copies to and from the caller's host memory.
   virtual void read(std::size_t offset, std::span<std::byte> into) const = 0;

@@ -295,6 +295,8 @@ struct Start {
   std::optional<std::vector<int>> other_sources;
   std::optional<Server> server;
   std::optional<Streaming> streaming;
+  /// The engine has two arenas. An update goes to the one that it is not generating from.
+  bool shadow = false;
 };
 /// Answered once the engine's process is gone and its memory is free, whatever it was doing.
 struct StopEngine {};
@@ -328,6 +330,26 @@ struct PauseGeneration {
   bool abort;
 };
 struct Flush {};
+/// As Logprobs, on arena 0 or 1, between two decoding steps on the one that is served.
+struct ProbeArena {
+  int arena;
+  Logprobs text;
+};
+/// As ContinueGeneration, on that arena from the next decoding step on. It needs no pause.
+struct SwapArena {
+  Version version;
+  int arena;
+};
+/// The engine's answer, which its worker passes on as a notice.
+struct Swapped {
+  Version version;
+  /// For which the engine stood still.
+  double seconds;
+  /// Of the samples in flight, whose KV cache the new weights must compute again.
+  std::uint64_t recomputed_tokens;
+};
+/// Comes between two attempts at an update in the shadow, as a pause does otherwise.
+struct DropShadow {};
 /// How one update's weights come to a worker of a job across hosts.
 struct Itinerary {
   /// Grows each time that the trainers are read. Mirrors know their contents by it.
@@ -500,12 +522,20 @@ struct Part {
   std::vector<std::uint64_t> offsets;
   std::vector<std::uint64_t> shape;
 };
+/// Where a tensor lies in memory that its trainer shares.
+struct SharedPlace {
+  std::string file;
+  /// Tells that file from whatever else has the path, as in another container.
+  std::uint64_t inode;
+  std::uint64_t offset;
+};
 struct OfferedTensor {
   std::string name;
   std::string dtype;
   std::vector<std::uint64_t> shape;
   std::optional<std::uint64_t> same_as;
   std::optional<Part> part;
+  std::optional<SharedPlace> place;
 };
 struct Offer {
   std::uint64_t revision;
@@ -517,6 +547,10 @@ struct Fill {
   std::uint64_t bucket;
   Array<std::uint64_t> pieces;
   bool digest;
+};
+/// As Fill, with nothing to copy: the worker reads the pieces where they lie.
+struct DigestPieces {
+  Fill fill;
 };
 struct Filled {
   Array<std::uint64_t> digests;
@@ -598,6 +632,7 @@ using Message =
                  Offer, Fill, Filled, OpenTransport, FillScales, Describe, Described, StopEngine, StartEngine,
                  Strike, SaveCheckpoint, CheckpointSaved, Republish, GivingUp, ServiceStatus, TakeTurn,
                  TurnTaken, CancelSamples, SaveSamples, CarriedGroups, OfferMirror, HoldChunks, ChunksHeld,
-                 SendChunk, Chunk, Heartbeat, StartWorker, StopWorker, Leaving>;
+                 SendChunk, Chunk, Heartbeat, StartWorker, StopWorker, Leaving, ProbeArena, SwapArena,
+                 Swapped, DropShadow, DigestPieces>;
 
 }  // namespace baton::protocol

@@ -127,14 +127,15 @@ PiecesByOrigin draw_round(const Round& round, const Supply& supply, Plan& plan) 
 
 }  // namespace
 
-Plan make_plan(const Destinations& destinations, std::span<const Offer> offers, std::uint64_t bucket_bytes) {
+Plan make_plan(const Destinations& destinations, std::span<const Offer> offers, std::uint64_t bucket_bytes,
+               std::optional<std::uint64_t> unstaged_bucket_bytes) {
   const Supply supply(destinations.manifest, offers);
   Plan plan{.unexpected = {supply.unexpected.begin(), supply.unexpected.end()},
             .mismatched = {supply.mismatched.begin(), supply.mismatched.end()}};
   for (std::size_t round = 0; round < destinations.rounds.size(); ++round) {
     const PiecesByOrigin pieces = draw_round(destinations.rounds[round], supply, plan);
     const std::size_t first = plan.buckets.size();
-    pack(pieces, bucket_bytes, plan);
+    pack(pieces, unstaged_bucket_bytes.value_or(bucket_bytes), plan);
     for (Bucket& bucket : std::span(plan.buckets).subspan(first)) {
       bucket.window = destinations.rounds[round].window;
     }

@@ -60,7 +60,9 @@ inline constexpr std::uint64_t kPieceAlignment = 64;
 inline constexpr std::uint64_t kSlots = 2;
 
 /// Takes each element from the first offer that has it. `bucket_bytes` is a positive multiple of
-/// kPieceAlignment, and a tensor of any size fits, in several pieces.
-Plan make_plan(const Destinations& destinations, std::span<const Offer> offers, std::uint64_t bucket_bytes);
+/// kPieceAlignment, and a tensor of any size fits, in several pieces. Weights that need no staging may
+/// come in buckets of another size.
+Plan make_plan(const Destinations& destinations, std::span<const Offer> offers, std::uint64_t bucket_bytes,
+               std::optional<std::uint64_t> unstaged_bucket_bytes = std::nullopt);
 
 }  // namespace baton::weights

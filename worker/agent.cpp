@@ -118,7 +118,7 @@ void Agent::start_trainer(const Start& settings) {
 
 ScaleShare* Agent::set_up_engine(const Start& settings) {
   const UpdateRules rules{weights::parse_quantization_config(settings.quantization_config.text),
-                          settings.digest, settings.probe.has_value()};
+                          settings.digest, settings.probe.has_value(), settings.shadow};
   const Duration timeout = from_seconds(settings.timeout_s);
   if (settings.streaming) {
     reader_.emplace(loop_, *staging_, timeout);

@@ -85,10 +85,21 @@ memory::Descriptor Arena::wake() {
   return shared;
 }
 
+void Arena::select(int half) {
+  if (half != half_) {
+    region_->exchange();
+    half_ = half;
+    other_is_finalized_ = std::exchange(finalized_, other_is_finalized_.value_or(false));
+  }
+}
+
 void Arena::discard() {
   parked_ = {};
-  finalized_ = false;
-  region_->release();
+  for (int half = other_is_finalized_ ? 1 : 0; half >= 0; --half) {
+    select(half);
+    finalized_ = false;
+    region_->release();
+  }
 }
 
 void Arena::park(const std::filesystem::path& folder) {

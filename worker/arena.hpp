@@ -26,10 +26,16 @@ class Arena {
 
   /// Maps memory, with the weights back in it if they were parked. Returns what the engine imports.
   memory::Descriptor wake();
+  /// Works on the other of two memories from now on, at the same addresses, unless it is on `half` already.
+  /// Each has to be woken.
+  void select(int half);
+  /// Both, if there are two.
   void discard();
   /// Gives the memory back, keeping its contents in a nameless file in `folder`.
   void park(const std::filesystem::path& folder);
 
+  /// Every byte is about to be written in its checkpoint form, so none need be turned back.
+  void overwrite() { finalized_ = false; }
   /// Each of these two changes nothing when repeated.
   void to_canonical();
   void finalize();
@@ -72,6 +78,9 @@ class Arena {
   Reads plain_reads_;
   std::vector<Turn> turns_;
   bool finalized_ = false;
+  int half_ = 0;
+  /// Absent until there is another half.
+  std::optional<bool> other_is_finalized_;
   memory::Descriptor parked_;
 };
 

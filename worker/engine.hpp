@@ -23,6 +23,8 @@ class Engine {
   virtual void release(OnOutcome done) = 0;
   virtual void perform(const Perform& step, OnOutcome done) = 0;
   virtual void abandon(const std::string& reason) = 0;
+  /// No other rank may take anything of the last attempt at an update.
+  virtual void drop_shadow() {}
   /// Who the step in progress is waiting for, where more is known than its action.
   virtual std::optional<std::string> awaited() const = 0;
   /// How a process ended, with what it said if that is known.

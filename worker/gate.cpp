@@ -2,10 +2,26 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace baton::worker {
 
 Gate::Gate(const UpdateRules& rules, bool asleep)
-    : last_check_(rules.digest ? Action::check_digest : Action::check_coverage), asleep_{asleep, asleep} {}
+    : has_shadow_(rules.shadow), last_check_(*update_steps(rules).back().action), asleep_{asleep, asleep} {}
+
+bool Gate::is_on_shadow(Action action) const {
+  switch (action) {
+    case Action::restore:
+    case Action::copy:
+    case Action::finalize:
+    case Action::check_coverage:
+    case Action::check_digest:
+    case Action::probe:
+      return has_shadow_;
+    default:
+      return false;
+  }
+}
 
 std::optional<std::string> Gate::generation_obstacle() const {
   if (open_) {
@@ -16,7 +32,7 @@ std::optional<std::string> Gate::generation_obstacle() const {
 }
 
 std::optional<std::string> Gate::update_obstacle() const {
-  if (!flushed_) {
+  if (!flushed_ && !(has_shadow_ && open_)) {
     return "an update needs pause_generation first";
   }
   if (asleep_.weights) {
@@ -26,10 +42,10 @@ std::optional<std::string> Gate::update_obstacle() const {
 }
 
 std::optional<std::string> Gate::continue_obstacle(protocol::Version version) const {
-  if (!version_) {
-    return why_no_weights_;
-  }
-  if (*version_ != version) {
+  if (in_shadow_ != version && version_ != version) {
+    if (!version_) {
+      return why_no_weights_;
+    }
     return fmt::format("the engine holds version {}, not {}", *version_, version);
   }
   if (asleep_.weights || asleep_.kv_cache) {
@@ -40,7 +56,12 @@ std::optional<std::string> Gate::continue_obstacle(protocol::Version version) co
 
 // A step that fails may have done part of its work, so what it endangers is given up before it starts.
 void Gate::before(Action action) {
-  open_ = false;
+  if (is_on_shadow(action)) {
+    drop_shadow();
+    return;
+  }
+  // The engine takes requests in order, so each is served by one version or the other.
+  open_ = open_ && action == Action::swap;
   switch (action) {
     case Action::restore:
     case Action::copy:
@@ -59,6 +80,7 @@ void Gate::before(Action action) {
       asleep_.kv_cache = true;
       break;
     case Action::resume:
+    case Action::swap:
       flushed_ = false;
       break;
     default:
@@ -67,7 +89,9 @@ void Gate::before(Action action) {
 }
 
 void Gate::after(Action action, protocol::Version version) {
-  if (action == last_check_) {
+  if (action == last_check_ && has_shadow_) {
+    in_shadow_ = version;
+  } else if (action == last_check_) {
     version_ = version;
     unchecked_ = Unchecked::probe;
   }
@@ -81,6 +105,10 @@ void Gate::after(Action action, protocol::Version version) {
     case Action::wake_kv_cache:
       asleep_.kv_cache = false;
       break;
+    case Action::swap:
+      version_ = std::exchange(in_shadow_, std::nullopt);
+      served_arena_ = arena();
+      [[fallthrough]];
     case Action::resume:
       unchecked_ = Unchecked::nothing;
       open_ = true;
@@ -93,7 +121,12 @@ void Gate::after(Action action, protocol::Version version) {
 void Gate::fail(const std::string& reason) {
   open_ = false;
   flushed_ = false;
+  drop_shadow();
   lose_weights(fmt::format("no update has succeeded since this failure: {}", reason));
+}
+
+void Gate::fail_in(Action action, const std::string& reason) {
+  is_on_shadow(action) && version_ ? drop_shadow() : fail(reason);
 }
 
 void Gate::lose_weights(std::string reason) {

@@ -30,8 +30,13 @@ void Intake::for_each_run(const weights::Plan& plan, std::size_t bucket, const V
   }
 }
 
-std::shared_ptr<const weights::Plan> Intake::make_plan(std::span<const weights::Offer> offers) const {
-  return std::make_shared<weights::Plan>(weights::make_plan(destinations_, offers, staging_.bucket_bytes));
+std::shared_ptr<const weights::Plan> Intake::make_plan(std::span<const weights::Offer> offers,
+                                                       bool is_lent) const {
+  // These take no memory. They only keep an abandoned copy short.
+  constexpr std::uint64_t kLentBucketBytes = std::uint64_t{64} << 20U;
+  return std::make_shared<weights::Plan>(
+      weights::make_plan(destinations_, offers, staging_.bucket_bytes,
+                         is_lent ? std::optional(kLentBucketBytes) : std::nullopt));
 }
 
 protocol::Fill Intake::fill_request(const weights::Plan& plan, protocol::Version version,
@@ -45,7 +50,8 @@ protocol::Fill Intake::fill_request(const weights::Plan& plan, protocol::Version
   return fill;
 }
 
-void Intake::begin(std::shared_ptr<const weights::Plan> plan) {
+void Intake::begin(std::shared_ptr<const weights::Plan> plan, std::shared_ptr<const Loan> loan) {
+  loan_ = std::move(loan);
   ledger_.emplace(destinations_, *plan);
   plan_ = std::move(plan);
   window_ = 0;
@@ -58,11 +64,15 @@ void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
     workbench_.write_shapes(window_, *ledger_);
   }
   transfers_.clear();
+  const bool is_lent = loan_ && bucket < plan_->trainer_buckets;
   for_each_run(*plan_, bucket, [&](const Piece& piece, const Runs& run, std::uint64_t offset) {
     const weights::Target& target = destinations_.targets[piece.target];
     std::byte* destination = workbench_.address_of(target) + run.to * kernels::size_of(target.dtype);
-    transfers_.push_back({staging_.region->data() + offset, piece.repeat ? nullptr : destination, run.length,
-                          piece.source_dtype, target.dtype, target.key, run.to});
+    const std::uint64_t size = kernels::size_of(piece.source_dtype);
+    const std::byte* source = is_lent ? loan_->address_of(piece.source, run.from * size, run.length * size)
+                                      : staging_.region->data() + offset;
+    transfers_.push_back({source, piece.repeat ? nullptr : destination, run.length, piece.source_dtype,
+                          target.dtype, target.key, run.to});
   });
   if (digest_ && sent.size() != transfers_.size()) {
     throw std::runtime_error(fmt::format("the trainer gave {} digests for the {} pieces of bucket {}",

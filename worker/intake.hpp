@@ -5,6 +5,7 @@
 #include <span>
 
 #include "worker/lifecycle.hpp"
+#include "worker/loan.hpp"
 #include "worker/staging.hpp"
 #include "worker/workbench.hpp"
 
@@ -18,11 +19,13 @@ class Intake {
          Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device, bool digest);
 
   /// These two read nothing that changes, so any thread may call them.
-  std::shared_ptr<const weights::Plan> make_plan(std::span<const weights::Offer> offers) const;
+  std::shared_ptr<const weights::Plan> make_plan(std::span<const weights::Offer> offers,
+                                                 bool is_lent = false) const;
   protocol::Fill fill_request(const weights::Plan& plan, protocol::Version version, std::size_t bucket) const;
 
-  /// The arena must be in the form that a checkpoint has, as pieces are written as they come.
-  void begin(std::shared_ptr<const weights::Plan> plan);
+  /// The arena must be in the form that a checkpoint has, as pieces are written as they come. With a
+  /// loan, the trainer's pieces are read from there.
+  void begin(std::shared_ptr<const weights::Plan> plan, std::shared_ptr<const Loan> loan = nullptr);
   /// Takes buckets in the plan's order. `sent` has the sender's digests, if `fill_request` asked for them.
   void absorb(std::size_t bucket, std::span<const kernels::Digest> sent);
   void corrupt(std::size_t bucket);
@@ -44,6 +47,7 @@ class Intake {
   Workbench workbench_;
   bool digest_;
   std::shared_ptr<const weights::Plan> plan_;
+  std::shared_ptr<const Loan> loan_;
   std::optional<weights::Ledger> ledger_;
   std::size_t window_ = 0;
   std::vector<kernels::Transfer> transfers_;

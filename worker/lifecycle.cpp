@@ -56,6 +56,9 @@ void Lifecycle::on(Request request) {
     } else {
       effects_.emplace_back(Admit{std::move(request)});
     }
+  } else if (std::holds_alternative<DropShadow>(request.body) && !running_phase_) {
+    gate_.drop_shadow();
+    reply(request.id, Ok{});
   } else if (auto command = interpret(request); const auto* refusal = std::get_if<std::string>(&command)) {
     reply(request.id, Error{ErrorCode::refused, *refusal});
   } else {
@@ -85,12 +88,18 @@ std::variant<Lifecycle::Command, std::string> Lifecycle::interpret(const Request
     if (auto obstacle = gate_.continue_obstacle(resume->version)) {
       return *obstacle;
     }
+    if (gate_.in_shadow() == resume->version) {
+      return Command{request.id, resume->version, swap_steps()};
+    }
     return Command{request.id, resume->version,
                    gate_.is_open() ? Steps{} : continue_steps(settings_.rules, gate_.unchecked())};
   }
   if (const auto* sleep = std::get_if<Sleep>(&request.body)) {
     if (names(sleep->tags, Tag::optimizer)) {
       return std::string(kNoOptimizer);
+    }
+    if (settings_.rules.shadow) {
+      return std::string("an engine with a shadow does not sleep");
     }
     const Tags tags{names(sleep->tags, Tag::weights) && !asleep.weights,
                     names(sleep->tags, Tag::kv_cache) && !asleep.kv_cache};
@@ -137,14 +146,19 @@ void Lifecycle::on(const StepEnded& ended) {
   if (step.ends_phase) {
     end_phase(PhaseStatus::ok);
   }
+  if (ended.outcome.swapped) {
+    notify(*ended.outcome.swapped);
+  }
   advance();
 }
 
 void Lifecycle::on(const EngineLost& lost) {
   loss_ = fmt::format("engine {} {}", settings_.worker, lost.how);
-  if (running_phase_) {
+  const bool was_busy = running_phase_.has_value();
+  if (was_busy) {
     abandon(*loss_);
-  } else {
+  }
+  if (!was_busy || gate_.version()) {
     gate_.fail(*loss_);
   }
 }
@@ -214,8 +228,8 @@ void Lifecycle::start_step(const std::optional<Fault>& fault) {
 }
 
 void Lifecycle::perform(const std::optional<Fault>& sabotage) {
-  effects_.emplace_back(
-      Perform{step_, *command_->steps.front().action, command_->version, sabotage, command_->itinerary});
+  effects_.emplace_back(Perform{step_, *command_->steps.front().action, command_->version, sabotage,
+                                command_->itinerary, gate_.arena()});
 }
 
 void Lifecycle::end_phase(PhaseStatus status) {
@@ -232,7 +246,7 @@ void Lifecycle::abandon(const std::string& reason) {
 void Lifecycle::fail(const std::string& reason) {
   const std::string message = fmt::format("worker {} failed in phase {} of version {}: {}", settings_.worker,
                                           name_of(*running_phase_), command_->version, reason);
-  gate_.fail(message);
+  gate_.fail_in(*command_->steps.front().action, message);
   end_phase(PhaseStatus::failed);
   reply(command_->id, Error{ErrorCode::failed, message});
   command_.reset();

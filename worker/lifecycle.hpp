@@ -21,6 +21,8 @@ struct Outcome {
   std::optional<protocol::Traffic> traffic;
   /// From `copy`.
   std::optional<protocol::Streamed> streamed;
+  /// From `swap`.
+  std::optional<protocol::Swapped> swapped;
 };
 
 /// A fault, with the name of the check that found it.
@@ -60,6 +62,8 @@ struct Perform {
   std::optional<protocol::Fault> sabotage;
   /// In an update of a job across hosts.
   std::optional<protocol::Itinerary> itinerary;
+  /// Which of the two an update or a swap is for, where there is a shadow.
+  int arena = 0;
 };
 /// The command has failed short of an outcome, so no step of it is awaited or will follow.
 struct Abandon {

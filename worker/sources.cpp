@@ -10,7 +10,7 @@ using namespace protocol;
 weights::Offer to_offer(std::vector<OfferedTensor> tensors) {
   weights::Offer offer;
   offer.reserve(tensors.size());
-  for (auto& [name, dtype, shape, same_as, part] : tensors) {
+  for (auto& [name, dtype, shape, same_as, part, place] : tensors) {
     offer.push_back({std::move(name), std::move(dtype), std::move(shape), same_as,
                      part ? std::optional(weights::Part{part->offsets, part->shape}) : std::nullopt});
   }
@@ -94,6 +94,9 @@ std::optional<std::string> Sources::take_offer(std::size_t index, Message reply)
     return fmt::format("{} offered no weights: {}", trainer, failure_in(reply));
   }
   if (offer->tensors) {
+    if (trainers_[index] == worker_) {
+      loan_ = Loan::of(*offer->tensors);
+    }
     offers_[index] = to_offer(std::move(*offer->tensors));
     revisions_[index] = offer->revision;
     changed_ = true;

@@ -7,6 +7,7 @@
 
 #include "weights/destinations.hpp"
 #include "weights/supply.hpp"
+#include "worker/loan.hpp"
 #include "worker/weight_source.hpp"
 
 namespace baton::worker {
@@ -32,6 +33,8 @@ class Sources {
   const std::vector<weights::Offer>& offers() const { return offers_; }
   /// Whether the offers have changed since this was last asked.
   bool take_change() { return std::exchange(changed_, false); }
+  /// Null unless all the weights are its own trainer's, and can be read where they lie.
+  std::shared_ptr<const Loan> loan() const { return offers_.size() == 1 ? loan_ : nullptr; }
   /// The first trainer's side of the probe.
   const std::vector<float>& probe_values() const { return probe_values_; }
 
@@ -73,6 +76,7 @@ class Sources {
   std::vector<weights::Offer> offers_;
   std::vector<std::optional<std::uint64_t>> revisions_;
   bool changed_ = false;
+  std::shared_ptr<const Loan> loan_;
   std::vector<float> probe_values_;
   std::shared_ptr<Consultation> consultation_;
 };

@@ -50,8 +50,11 @@ Steps update_steps(const UpdateRules& rules) {
   if (rules.digest) {
     steps.push_back({Phase::verify, Action::check_digest, false});
   }
-  // The probe needs the KV memory, which comes back only after the trainer has left the device.
-  steps.back().ends_phase = !rules.probe;
+  if (rules.probe && rules.shadow) {
+    steps.push_back({Phase::verify, Action::probe});
+  }
+  // In place, the probe needs the KV memory, which comes back only after the trainer has left the device.
+  steps.back().ends_phase = !rules.probe || rules.shadow;
   return steps;
 }
 
@@ -68,6 +71,8 @@ Steps continue_steps(const UpdateRules& rules, Unchecked unchecked) {
   add_phase(steps, Phase::continue_generation, {Action::resume});
   return steps;
 }
+
+Steps swap_steps() { return {{Phase::continue_generation, Action::swap}}; }
 
 Steps sleep_steps(Tags tags, bool keep_weights) {
   std::vector<Action> actions;

@@ -112,6 +112,10 @@ void Supervisor::on_exit(const process::Exit& exit) {
 }
 
 void Supervisor::handle(Event event) {
+  if (const auto* request = std::get_if<Request>(&event);
+      request != nullptr && std::holds_alternative<DropShadow>(request->body)) {
+    engine_->drop_shadow();
+  }
   for (Effect& effect : run_->lifecycle->handle(Clock::now(), std::move(event))) {
     std::visit([this](auto& alternative) { carry_out(alternative); }, effect);
   }

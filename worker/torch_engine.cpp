@@ -52,8 +52,11 @@ TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory
       scales_(background_, destinations_, arena_, staging, *kernels_),
       sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
       copy_(background_, sources_, intake_,
-            // Experts that did not sleep are still in the engine's layout.
-            {.prepare = [this] { arena_.to_canonical(); },
+            {.prepare =
+                 [this](const Perform& step) {
+                   arena_.select(step.arena);
+                   arena_.overwrite();
+                 },
              .settle = [this](Version version, const auto& failure) { scales_.settle(version, failure); }}) {}
 
 std::optional<process::Command> TorchEngine::launch() {
@@ -92,6 +95,7 @@ void TorchEngine::release(OnOutcome done) {
   background_.run([this] { arena_.discard(); },
                   [this, done = std::move(done)](process::Background::Failure failure) {
                     memory_.withdraw("arena");
+                    memory_.withdraw("shadow");
                     done({std::move(failure)});
                   });
 }
@@ -117,7 +121,10 @@ void TorchEngine::perform(const Perform& step, OnOutcome done) {
     case Action::flush:
       return command(Flush{}, std::move(done));
     case Action::restore:
-      return on_memory([this](Outcome&) { arena_.to_canonical(); });
+      return on_memory([this, half = step.arena](Outcome&) {
+        arena_.select(half);
+        arena_.to_canonical();
+      });
     case Action::copy:
       scales_.withdraw();
       return copy_.start(step, std::move(done));
@@ -128,7 +135,9 @@ void TorchEngine::perform(const Perform& step, OnOutcome done) {
     case Action::check_digest:
       return on_memory([this](Outcome& outcome) { check_digest(outcome); });
     case Action::probe:
-      return probe(std::move(done));
+      return probe(step.arena, std::move(done));
+    case Action::swap:
+      return swap(step, std::move(done));
     case Action::resume:
       return command(ContinueGeneration{step.version}, std::move(done));
     case Action::sleep_kv_cache:
@@ -186,8 +195,18 @@ void TorchEngine::check_digest(Outcome& outcome) {
   }
 }
 
-void TorchEngine::probe(OnOutcome done) {
-  peers_.call(PeerRole::engine, *settings_.probe, [this, done = std::move(done)](const Message& reply) {
+void TorchEngine::swap(const Perform& step, OnOutcome done) {
+  peers_.call(PeerRole::engine, SwapArena{step.version, step.arena},
+              [done = std::move(done)](const Message& reply) {
+                const auto* swapped = std::get_if<Swapped>(&reply);
+                done(swapped != nullptr ? Outcome{.swapped = *swapped}
+                                        : Outcome{"the engine failed swap_arena: " + failure_in(reply)});
+              });
+}
+
+void TorchEngine::probe(int arena, OnOutcome done) {
+  Message request = settings_.shadow ? Message(ProbeArena{arena, *settings_.probe}) : *settings_.probe;
+  peers_.call(PeerRole::engine, std::move(request), [this, done = std::move(done)](const Message& reply) {
     const auto* engine = std::get_if<LogprobValues>(&reply);
     done({labelled("probe", engine == nullptr ? failure_in(reply)
                                               : weights::probe_fault(sources_.probe_values(), engine->values,
@@ -202,14 +221,20 @@ void TorchEngine::map_weights(OnOutcome done) {
     run_on_memory([](Outcome&) {}, std::move(done));
     return;
   }
-  auto shared = std::make_shared<memory::Descriptor>();
-  run_on_memory([this, shared](Outcome&) { *shared = arena_.wake(); },
-                [this, shared, done = std::move(done)](Outcome outcome) {
-                  if (!outcome.failure) {
-                    memory_.offer("arena", {std::move(*shared), arena_.region().size()});
-                  }
-                  done(std::move(outcome));
-                });
+  auto halves = std::make_shared<std::vector<memory::Descriptor>>(settings_.shadow ? 2 : 1);
+  run_on_memory(
+      [this, halves](Outcome&) {
+        for (int half = 0; half < std::ssize(*halves); ++half) {
+          arena_.select(half);
+          (*halves)[half] = arena_.wake();
+        }
+      },
+      [this, halves, done = std::move(done)](Outcome outcome) {
+        for (int half = 0; half < std::ssize(*halves) && !outcome.failure; ++half) {
+          memory_.offer(half == 0 ? "arena" : "shadow", {std::move((*halves)[half]), arena_.region().size()});
+        }
+        done(std::move(outcome));
+      });
 }
 
 }  // namespace baton::worker

@@ -24,6 +24,7 @@ class TorchEngine final : public Engine {
   void release(OnOutcome done) override;
   void perform(const Perform& step, OnOutcome done) override;
   void abandon(const std::string& reason) override;
+  void drop_shadow() override { scales_.withdraw(); }
   std::optional<std::string> awaited() const override { return copy_.awaited(); }
   void serve(protocol::Message request, std::function<void(protocol::Message)> answer) override;
 
@@ -32,7 +33,8 @@ class TorchEngine final : public Engine {
   void run_on_memory(std::function<void(Outcome&)> work, OnOutcome done);
   void finalize(const std::optional<protocol::Fault>& sabotage);
   void check_digest(Outcome& outcome);
-  void probe(OnOutcome done);
+  void probe(int arena, OnOutcome done);
+  void swap(const Perform& step, OnOutcome done);
   void map_weights(OnOutcome done);
 
   Peers& peers_;

@@ -46,19 +46,22 @@ void WeightCopy::on_offers(Failure failure) {
     finish({std::move(failure)});
     return;
   }
-  if (sources_.take_change()) {
-    plan_ = intake_.make_plan(sources_.offers());
+  // A rehearsed fault needs a bucket to spoil, and the trainer's own memory must not be.
+  const auto loan = attempt_->step.sabotage ? nullptr : sources_.loan();
+  if (sources_.take_change() || loan != loan_) {
+    loan_ = loan;
+    plan_ = intake_.make_plan(sources_.offers(), loan_ != nullptr);
   }
   if (plan_->has_gaps && sources_.widen()) {
     consult();
     return;
   }
   // The background thread keeps order, so the ledger is open before the first bucket is read.
-  const auto begin = [this, plan = plan_] {
+  const auto begin = [this, plan = plan_, loan, step = attempt_->step] {
     if (hooks_.prepare) {
-      hooks_.prepare();
+      hooks_.prepare(step);
     }
-    intake_.begin(plan);
+    intake_.begin(plan, loan);
   };
   background_.run(begin, while_current([this](Failure failure) {
                     if (failure || plan_->trainer_buckets == 0) {
@@ -77,10 +80,9 @@ void WeightCopy::request_more() {
       attempt.absorbed < plan_->trainer_buckets ? plan_->trainer_buckets : plan_->buckets.size();
   while (attempt.requested < std::min<std::size_t>(attempt.absorbed + kSlots, stage_end)) {
     const std::size_t bucket = attempt.requested++;
-    Fill fill = intake_.fill_request(*plan_, attempt.step.version, bucket);
-    sources_.at(worker_with(bucket))
-        .call(bucket < plan_->trainer_buckets ? Message(std::move(fill)) : FillScales{std::move(fill)},
-              while_current([this, bucket](Message reply) { on_filled(bucket, std::move(reply)); }));
+    sources_.at(worker_with(bucket)).call(request_for(bucket), while_current([this, bucket](Message reply) {
+                                            on_filled(bucket, std::move(reply));
+                                          }));
   }
   const std::size_t horizon = std::min(attempt.requested + sources_.read_ahead(), plan_->trainer_buckets);
   for (attempt.foreseen = std::max(attempt.foreseen, attempt.requested); attempt.foreseen < horizon;
@@ -88,6 +90,14 @@ void WeightCopy::request_more() {
     sources_.at(worker_with(attempt.foreseen))
         .foresee(intake_.fill_request(*plan_, attempt.step.version, attempt.foreseen));
   }
+}
+
+Message WeightCopy::request_for(std::size_t bucket) const {
+  Fill fill = intake_.fill_request(*plan_, attempt_->step.version, bucket);
+  if (bucket >= plan_->trainer_buckets) {
+    return FillScales{std::move(fill)};
+  }
+  return loan_ ? Message(DigestPieces{std::move(fill)}) : std::move(fill);
 }
 
 void WeightCopy::on_filled(std::size_t bucket, Message reply) {

@@ -20,7 +20,7 @@ class WeightCopy {
   /// What the engine does in the course of a copy. Any may be empty.
   struct Hooks {
     /// On the background thread, before the first write.
-    std::function<void()> prepare;
+    std::function<void(const Perform&)> prepare;
     /// The trainers' buckets have all come, or will not.
     std::function<void(protocol::Version, const process::Background::Failure&)> settle;
     /// Takes a window that has been filled. The next is not written until it is done.
@@ -59,6 +59,7 @@ class WeightCopy {
   void consult();
   void on_offers(std::optional<std::string> failure);
   void request_more();
+  protocol::Message request_for(std::size_t bucket) const;
   void on_filled(std::size_t bucket, protocol::Message reply);
   void queue_arrivals();
   void absorb(std::size_t bucket, std::vector<kernels::Digest> sent);
@@ -75,6 +76,8 @@ class WeightCopy {
   Intake& intake_;
   Hooks hooks_;
   std::shared_ptr<const weights::Plan> plan_;
+  /// That the plan was made for.
+  std::shared_ptr<const Loan> loan_;
   std::shared_ptr<Attempt> attempt_;
 };
 

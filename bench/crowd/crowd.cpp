@@ -77,9 +77,11 @@ void Crowd::serve(Device& device, Envelope envelope) {
     recording_->push_back({header_of(envelope)});
   }
   if (const auto* start = std::get_if<Start>(&envelope.body)) {
-    device.lifecycle.emplace(worker::LifecycleSettings{
-        device.index, {.digest = start->digest, .probe = start->probe.has_value()}, start->asleep,
-        from_seconds(start->timeout_s)});
+    device.lifecycle.emplace(
+        worker::LifecycleSettings{device.index,
+                                  {.digest = start->digest, .probe = start->probe.has_value()},
+                                  start->asleep,
+                                  from_seconds(start->timeout_s)});
     report(device, Envelope::reply(envelope.id.value(), Ok{}));
     if (start->trainer) {
       start_trainer();
@@ -93,11 +95,12 @@ void Crowd::handle(Device& device, worker::Event event) {
   for (worker::Effect& effect : device.lifecycle.value().handle(Clock::now(), std::move(event))) {
     if (const auto* step = std::get_if<worker::Perform>(&effect)) {
       device.version = step->version;
-      handle(device, worker::StepEnded{step->step, {.digest = format_as(step->version), .traffic = Traffic{}}});
+      handle(device,
+             worker::StepEnded{step->step, {.digest = format_as(step->version), .traffic = Traffic{}}});
     } else if (auto* admit = std::get_if<worker::Admit>(&effect)) {
       auto& [id, body] = admit->request;
-      report(device,
-             Envelope::reply(id, one_token_each(std::move(std::get<Generate>(body).samples), device.version)));
+      report(device, Envelope::reply(
+                         id, one_token_each(std::move(std::get<Generate>(body).samples), device.version)));
     } else {
       report(device, std::get<worker::Report>(effect).envelope);
     }

@@ -47,8 +47,8 @@ void measure(const std::filesystem::path& run_dir, int rounds) {
     const std::uint64_t before = crowd.messages();
     const double baton_s = seconds_for([&] { crowd.publish(); });
     rows.push_back(fmt::format(
-        R"({{"baton_s": {}, "plain_s": {}, "encrypted_s": {}, "messages": {}, "bare_messages": {}}})", baton_s,
-        plain_s, encrypted_s, crowd.messages() - before, messages));
+        R"({{"baton_s": {}, "plain_s": {}, "encrypted_s": {}, "messages": {}, "bare_messages": {}}})",
+        baton_s, plain_s, encrypted_s, crowd.messages() - before, messages));
   }
   fmt::print("[{}]\n", fmt::join(rows, ", "));
 }

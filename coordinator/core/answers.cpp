@@ -76,7 +76,7 @@ void Core::on_worker_reply(int device, const Message& reply, std::optional<Phase
   Complaint complaint;
   if (const auto* error = std::get_if<Error>(&reply)) {
     complaint = complaint_in(device, *error);
-  } else if (stage_ == Stage::update) {
+  } else if (stage_ == Stage::update || stage_ == Stage::shadow) {
     complaint = accept_update(device, reply);
   } else if (!std::holds_alternative<Ok>(reply)) {
     complaint = blame(peer, failure_in(reply));
@@ -91,6 +91,9 @@ void Core::on_worker_reply(int device, const Message& reply, std::optional<Phase
   }
   if (stage_ == Stage::join) {
     lose(peer, *complaint);
+  } else if (stage_ == Stage::shadow) {
+    itineraries_.doubt(device);
+    on_shadow_failed(placement().engine_on(device), *complaint, phase == Phase::copy);
   } else if (stage_ == Stage::pause || stage_ == Stage::update || stage_ == Stage::resume) {
     itineraries_.doubt(device);
     suspect(placement().engine_on(device), *complaint, phase == Phase::copy);

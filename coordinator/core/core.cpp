@@ -150,6 +150,8 @@ void Core::on_notice(Peer peer, const Message& notice) {
     }
   } else if (const auto* ended = std::get_if<PhaseEnded>(&notice)) {
     effects_.emplace_back(PhaseRecord{placement().engine_on(worker), worker, *ended});
+  } else if (const auto* swapped = std::get_if<Swapped>(&notice)) {
+    effects_.emplace_back(SwapRecord{placement().engine_on(worker), worker, *swapped});
   } else if (const auto* fired = std::get_if<FaultFired>(&notice)) {
     if (faults_.mark_fired(fired->fault)) {
       effects_.emplace_back(fired->fault);

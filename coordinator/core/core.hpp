@@ -65,7 +65,7 @@ class Core {
   void wake_engine(int engine, Holding holding, protocol::Tag tag);
   /// Takes the leases, and has each worker asked that is asleep.
   void wake_engine(int engine, Holding holding, const std::function<void(int device)>& ask_worker);
-  void begin_update();
+  void begin_update(const std::function<bool(const Engine&)>& takes_part);
   void commit();
 
   // answers.cpp: what it accepts.
@@ -138,6 +138,12 @@ class Core {
   void on_catch_up_reply(int device, const Message& reply);
   bool is_overtaken(const CatchUp& catch_up) const;
   void end_catch_up_step(int index);
+
+  // shadow.cpp: an update beside generation.
+  void fill_shadows();
+  void on_shadow_failed(int engine, const std::string& reason, bool in_copy);
+  void review_shadows();
+  void swap_in(int engine);
 
   // endings.cpp: checkpoints, and the ways in which a job ends.
   void plan_checkpoint(bool out_of_turn);

@@ -186,7 +186,8 @@ std::vector<std::string> Draft::notes() const {
   return notes;
 }
 
-Complaint flaw_in(const Sample& asked, const Sample& answer, Version served, bool was_paused) {
+Complaint flaw_in(const Sample& asked, const Sample& answer, Version served, bool was_paused,
+                  std::optional<Version> swapped_in) {
   if (answer.id != asked.id || answer.row != asked.row || answer.prompt != asked.prompt) {
     return "came back as another sample";
   }
@@ -204,9 +205,10 @@ Complaint flaw_in(const Sample& asked, const Sample& answer, Version served, boo
     return "does not go on from the tokens that it had";
   }
   for (const int version : std::span(answer.versions).subspan(asked.versions.size())) {
-    if (Version{version} != served) {
+    if (Version{version} < served || Version{version} > std::max(served, swapped_in.value_or(served))) {
       return fmt::format("has a token of version {}, and the gate opened for version {}", version, served);
     }
+    served = Version{version};
   }
   return std::nullopt;
 }

@@ -74,8 +74,9 @@ class Draft {
   std::optional<protocol::Scores> scores_;
 };
 
-/// What is wrong with an engine's answer for one sample, when its gate opened for version `served`.
+/// What is wrong with an engine's answer for one sample, when its gate opened for version `served`. Later
+/// ones may have been swapped in since, up to `swapped_in`.
 Complaint flaw_in(const protocol::Sample& asked, const protocol::Sample& answer, protocol::Version served,
-                  bool was_paused);
+                  bool was_paused, std::optional<protocol::Version> swapped_in = std::nullopt);
 
 }  // namespace baton::core

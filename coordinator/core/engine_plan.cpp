@@ -68,6 +68,7 @@ EnginePlan plan_engine(const job::LoadedJob& loaded, const Model& model, std::ui
                  shard.arena_bytes() + weights::scratch_bytes(shard, plan.moe_layout, bucket_bytes));
     plan.workbench_bytes = std::max(plan.workbench_bytes, weights::workbench_bytes(shard, bucket_bytes));
   }
+  plan.weights_bytes *= loaded.job.update.shadow ? 2 : 1;
   if (loaded.job.engine.server) {
     route_through_windows(plan, model, bucket_bytes);
   }

@@ -22,6 +22,7 @@ void Engines::set(Engine& engine, Health health) {
   --count_in(by_health_, engine.health_);
   up_ -= engine.is_up() ? 1 : 0;
   engine.health_ = health;
+  engine.shadow = Shadow::empty;
   ++count_in(by_health_, health);
   up_ += engine.is_up() ? 1 : 0;
   if (health == Health::serving) {

@@ -62,6 +62,9 @@ struct CatchUp {
   std::optional<std::string> failure;
 };
 
+/// How far the version being made has come beside the one that an engine serves.
+enum class Shadow : std::uint8_t { empty, filling, failed, verified };
+
 /// What a job and a service both know of an engine, all ranks together.
 struct EngineState {
   /// The version that has passed coverage and digest.
@@ -80,6 +83,8 @@ struct EngineState {
 
 class Engine : public EngineState {
  public:
+  /// Empty unless it is serving.
+  Shadow shadow = Shadow::empty;
   /// Of its last failure.
   bool failed_in_copy = false;
   /// Since it last served, a copy has failed that may have been a relay's fault.
@@ -94,6 +99,7 @@ class Engine : public EngineState {
   bool is_up() const {
     return health_ >= Health::fresh && health_ <= Health::serving && health_ != Health::catching_up;
   }
+  bool is_suspect() const { return health_ == Health::suspect || shadow == Shadow::failed; }
   bool is_retiring() const { return standing_ == Standing::retiring; }
   bool is_counted_on() const { return standing_ == Standing::newcomer || standing_ == Standing::member; }
 

@@ -5,11 +5,12 @@
 namespace baton::core {
 namespace {
 
-std::vector<protocol::Phase> lifecycle_of(const Model& model) {
+std::vector<protocol::Phase> lifecycle_of(const Model& model, bool shadow) {
   using enum protocol::Phase;
   std::vector phases{pause, flush, restore, copy, finalize, verify, continue_generation};
   std::erase_if(phases, [&](protocol::Phase phase) {
-    return (phase == restore && !model.restores()) || (phase == finalize && !model.finalizes());
+    return (shadow && (phase == pause || phase == flush)) || (phase == restore && !model.restores()) ||
+           (phase == finalize && !model.finalizes());
   });
   return phases;
 }
@@ -59,7 +60,7 @@ Plan make_plan(const job::LoadedJob& loaded, const protocol::Described& describe
   plan.memory =
       plan_memory(job, plan.placement, plan.model, plan.engine, plan.bucket_bytes,
                   kv_cache_bytes(job, plan.kv_bytes_per_position, plan.context), plan.hardware.budget);
-  plan.lifecycle = lifecycle_of(plan.model);
+  plan.lifecycle = lifecycle_of(plan.model, job.update.shadow);
   plan.checks = checks_of(job.update);
   return plan;
 }

@@ -25,6 +25,11 @@ struct UpdateRecord {
   protocol::Version version;
   protocol::Updated updated;
 };
+struct SwapRecord {
+  int engine;
+  int worker;
+  protocol::Swapped swapped;
+};
 /// An engine has no work left or is lost, and these are the rows that it gave tokens for since it last had
 /// none. They were asked for in `step`, and may be trained later. Samples that a pause cut short come after
 /// its gate has shut.
@@ -102,6 +107,6 @@ struct End {
 /// A protocol::Fault has fired. A Checkpoint is whole, and takes the place of the one before.
 using Record = std::variant<PhaseRecord, UpdateRecord, SamplesRecord, LeaseRecord, RecoveryRecord,
                             protocol::Fault, UnfiredFault, StepRecord, CheckpointBegun, Checkpoint, Alarm,
-                            FilteredRecord, EvalRecord, DeviceRecord, CatchUpRecord, End>;
+                            FilteredRecord, EvalRecord, DeviceRecord, CatchUpRecord, SwapRecord, End>;
 
 }  // namespace baton::core

@@ -62,8 +62,7 @@ void Core::review() {
 void Core::call_depots() {
   for (int device = 0; device < placement().engine_devices; ++device) {
     const auto depot = itineraries_.depot_of(device);
-    if (depot && engine_on(device).health() == Health::suspect &&
-        waits_.find({PeerRole::worker, *depot}) == nullptr) {
+    if (depot && engine_on(device).is_suspect() && waits_.find({PeerRole::worker, *depot}) == nullptr) {
       ask({PeerRole::worker, *depot}, Status{}, worker_limit());
     }
   }
@@ -73,14 +72,14 @@ void Core::judge() {
   std::vector<int> starved;
   for (int device = 0; device < placement().engine_devices; ++device) {
     if (const Engine& engine = engine_on(device);
-        engine.health() == Health::suspect && engine.failed_in_copy && itineraries_.has_route(device)) {
+        engine.is_suspect() && engine.failed_in_copy && itineraries_.has_route(device)) {
       starved.push_back(device);
     }
   }
   itineraries_.on_failed(starved);
   for (int index = 0; index < placement().engines() && stage_ == Stage::judge; ++index) {
     Engine& engine = engines_[index];
-    if (engine.health() != Health::suspect) {
+    if (!engine.is_suspect()) {
       continue;
     }
     const bool excused =
@@ -91,7 +90,9 @@ void Core::judge() {
         Remedy::retry, {PeerRole::engine, index}, installing(), engine.last_failure, excused};
     engine.was_let_down = engine.was_let_down || excused;
     if (excused || ++engine.failed_updates <= setup_.job.recovery->update_retries) {
-      engines_.set(engine, Health::due);
+      if (std::exchange(engine.shadow, Shadow::empty) != Shadow::failed) {
+        engines_.set(engine, Health::due);
+      }
       effects_.emplace_back(std::move(record));
     } else if (placement().servers && std::exchange(engine.was_let_down, false)) {
       // A server that was left within an update fails all later ones.
@@ -114,7 +115,9 @@ void Core::do_without_republish(int rank, const std::string& why) {
   }
   // The others sit this version out, which costs less than a roll-back.
   for (Engine& engine : engines_) {
-    engines_.set(engine, engine.health() == Health::due ? Health::stale : engine.health());
+    if (engine.health() == Health::due) {
+      engines_.set(engine, Health::stale);
+    }
   }
   agenda_.erase(agenda_.begin(), std::ranges::find(agenda_, Stage::sleep_trainers));
 }

@@ -56,6 +56,8 @@ class Rollouts {
   Complaint take_samples(ErrandId id, int rank, protocol::Message answer, bool was_paused,
                          protocol::Instant now);
   bool is_busy(int engine) const { return !engines_[engine].errands.empty(); }
+  /// The samples that it has, or gets before the next commit, may go on with tokens of this version.
+  void on_swap(int engine, protocol::Version version) { engines_[engine].swapped_in = version; }
   /// Records the rows that it has given tokens for since this was last done.
   void record_rows(int engine);
   /// What it still has is void, and its groups go to any engine.
@@ -98,7 +100,9 @@ class Rollouts {
     std::set<ErrandId> errands;
     /// Of the training groups that it has given tokens for, and that are not yet recorded.
     std::map<std::uint64_t, std::uint64_t> row_by_position;
-    protocol::Version served{};
+    /// Of those tokens.
+    std::set<std::int32_t> versions;
+    std::optional<protocol::Version> swapped_in;
   };
   struct Chore {
     enum class Kind : std::uint8_t { prompts, turn, score, save };

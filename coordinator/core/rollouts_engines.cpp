@@ -106,7 +106,8 @@ Complaint Rollouts::take_samples(ErrandId id, int rank, Message answer, bool was
   for (std::size_t index = 0; index < errand.asked.size(); ++index) {
     const Sample& asked = errand.asked[index];
     if (const Complaint flaw = index < samples.size()
-                                   ? flaw_in(asked, samples[index], errand.served, was_paused)
+                                   ? flaw_in(asked, samples[index], errand.served, was_paused,
+                                             engines_[errand.engine].swapped_in)
                                    : "did not come back") {
       return fmt::format("sample {} (row {}) {}", asked.id, asked.row, *flaw);
     }
@@ -143,8 +144,7 @@ void Rollouts::settle(const EngineErrand& errand, Instant now) {
     const bool is_wanted = draft != nullptr && draft->need(ticket.index) == Draft::Need::tokens;
     if (ticket.group.trains && added > 0 && (is_wanted || !is_plain_)) {
       work.row_by_position[ticket.group.position] = answer.row;
-      // flaw_in has let no other version through.
-      work.served = errand.served;
+      work.versions.insert({answer.versions[answer.versions.size() - added], answer.versions.back()});
     }
     if (is_wanted) {
       draft->take_tokens(ticket.index, answer);
@@ -164,10 +164,14 @@ void Rollouts::record_rows(int engine) {
   if (work.row_by_position.empty()) {
     return;
   }
-  const int version = format_as(work.served);
   const auto rows = work.row_by_position | std::views::values;
-  records_.emplace_back(SamplesRecord{engine, version + 1, {rows.begin(), rows.end()}, version, version});
+  records_.emplace_back(SamplesRecord{engine,
+                                      format_as(*served_) + 1,
+                                      {rows.begin(), rows.end()},
+                                      *work.versions.begin(),
+                                      *work.versions.rbegin()});
   work.row_by_position.clear();
+  work.versions.clear();
 }
 
 void Rollouts::release(int engine) {

@@ -53,6 +53,7 @@ protocol::Start make_start(const job::LoadedJob& loaded, const Plan& plan, const
           built_in ? process::python_module(machine.python, "baton._grpo") : job.trainer.command,
       .trainer_directory = built_in ? "" : job.trainer.working_directory.string(),
       .server = plan_server(loaded, plan, prepared, machine),
+      .shadow = job.update.shadow,
   };
 }
 

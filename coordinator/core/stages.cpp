@@ -86,6 +86,9 @@ void Core::end_stage() {
       }
     } else if ((stage_ == Stage::resume || stage_ == Stage::reopen) && engine.health() == Health::verified) {
       engines_.set(engine, Health::serving);
+    } else if (stage_ == Stage::resume && engine.shadow == Shadow::verified) {
+      engines_.set(engine, Health::serving);
+      engine.holds = installing();
     }
   }
 }
@@ -98,7 +101,11 @@ void Core::begin_stage() {
     case Stage::join:
       return open();
     case Stage::update:
-      return begin_update();
+      return begin_update([](const Engine& engine) { return engine.health() == Health::updating; });
+    case Stage::shadow:
+      return fill_shadows();
+    case Stage::review_shadow:
+      return review_shadows();
     case Stage::compare_trainers:
       on_offer_ = true;
       mirrors_hold_served_ = false;
@@ -161,7 +168,13 @@ void Core::begin_stage_for_engine(int index) {
     return;
   }
   const Lease& lease = leases_[placement().workers_of(index).front()];
-  if (stage_ == Stage::recall && rollouts_->is_busy(index) && !(overlaps() && rollouts_->batch())) {
+  if (engine.shadow == Shadow::verified) {
+    if (stage_ == Stage::resume) {
+      swap_in(index);
+    }
+  } else if (stage_ == Stage::roll_call && engine.shadow == Shadow::failed) {
+    ask_ranks(index, DropShadow{}, worker_limit());
+  } else if (stage_ == Stage::recall && rollouts_->is_busy(index) && !(overlaps() && rollouts_->batch())) {
     call_back(index);
   } else if (stage_ == Stage::reopen && engine.health() == Health::verified) {
     ask_ranks(index, ContinueGeneration{served()}, worker_limit());
@@ -202,15 +215,15 @@ void Core::wake_engine(int engine, Holding holding, const std::function<void(int
   }
 }
 
-void Core::begin_update() {
+void Core::begin_update(const std::function<bool(const Engine&)>& takes_part) {
   std::vector<int> workers;
   for (int index = 0; index < placement().engines(); ++index) {
-    if (engines_[index].health() == Health::updating) {
+    if (takes_part(engines_[index])) {
       std::ranges::copy(placement().workers_of(index), std::back_inserter(workers));
     }
   }
   const bool across_hosts = setup_.job.cluster.is_networked();
-  if (across_hosts) {
+  if (across_hosts && !workers.empty()) {
     itineraries_.begin_round(workers);
   }
   for (const int worker : workers) {

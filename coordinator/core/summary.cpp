@@ -93,7 +93,8 @@ std::vector<std::string> summarize_job(const job::Job& job, const Plan& plan,
     lines.emplace_back("on CPUs, a server that sleeps frees no memory");
   }
   lines.push_back(describe_memory(plan.memory));
-  lines.push_back(fmt::format("update: {}copy, {}{}", plan.model.restores() ? "restore, " : "",
+  lines.push_back(fmt::format("update{}: {}copy, {}{}", job.update.shadow ? ", in the shadow" : "",
+                              plan.model.restores() ? "restore, " : "",
                               plan.model.finalizes() ? "finalize, " : "", fmt::join(plan.checks, ", ")));
   if (!machine.built_with_cuda && !prepared.gpu_memory.empty()) {
     lines.push_back(fmt::format("the GPUs are not used: {}", kNoToolkit));

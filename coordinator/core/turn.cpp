@@ -15,7 +15,8 @@ Agenda copy_weights() { return {wake_weights, pause, update, review_copy}; }
 Agenda open_gates() { return {sleep_trainers, wake_kv_cache, resume, review_gates}; }
 
 Agenda install() {
-  return Agenda{compare_trainers, sleep_optimizer} + copy_weights() + open_gates() + Agenda{commit};
+  return Agenda{compare_trainers, sleep_optimizer, shadow, review_shadow} + copy_weights() + open_gates() +
+         Agenda{commit};
 }
 
 }  // namespace
@@ -57,6 +58,7 @@ std::optional<protocol::Phase> phase_of(Stage stage) {
       return Phase::wake;
     case pause:
       return Phase::pause;
+    case shadow:
     case update:
       return Phase::copy;
     case resume:

@@ -15,7 +15,8 @@ BOOST_DEFINE_ENUM_CLASS(Stage, join, load, take_prompts, generate, score, await_
                         review_copy, sleep_trainers, wake_kv_cache, resume, review_gates, commit, save, leave,
                         roll_call, judge, sleep_kv_cache, wake_trainer_weights, republish, await_engines,
                         make_room, await_servers, end_repair, dismiss, wind_down, stop, halt, evaluate,
-                        recall, shed, reopen, await_saved_samples, give_up, await_keepers)
+                        recall, shed, reopen, await_saved_samples, give_up, await_keepers, shadow,
+                        review_shadow)
 
 /// Until a step is filled, the stage is whichever of these three holds it up.
 inline bool is_gathering(Stage stage) {

@@ -171,6 +171,8 @@ struct Update {
   std::optional<double> probe_tolerance;
   /// Absent means the size tuned for the kind of device.
   std::optional<Bytes> bucket_size;
+  /// A version is installed beside the one that is generating, and then swapped in.
+  bool shadow = false;
 };
 
 struct Recovery {

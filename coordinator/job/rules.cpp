@@ -21,6 +21,7 @@ class Rules : Review {
     check_engine_keys(*this);
     check_trainer();
     check_recovery();
+    check_shadow();
     if (is("engine.moe_layout", "blocked") && is("model.dtype", "float32")) {
       refuse("engine.moe_layout", "blocked needs bfloat16, but {} is float32. Use transposed, or bfloat16",
              cite("model.dtype"));
@@ -69,6 +70,28 @@ class Rules : Review {
     if (is_set("trainer.reference_model") && is("trainer.kl_coefficient", 0.0)) {
       refuse("trainer.reference_model", "has no effect while {} is 0. Raise that, or remove this",
              cite("trainer.kl_coefficient"));
+    }
+  }
+
+  void check_shadow() {
+    const std::string mode = "update.mode";
+    if (!is(mode, "shadow")) {
+      return;
+    }
+    if (is_served_) {
+      refuse(mode, "shadow is for baton run. Under baton serve, the trainer pauses the engines. Remove this");
+    } else if (is("engine.kind", "vllm") || is("engine.kind", "sglang")) {
+      refuse(mode, "shadow needs the built-in engine, but {} is a server. Use in_place", cite("engine.kind"));
+    } else if (is("schedule.max_staleness", std::int64_t{0})) {
+      refuse(mode, "shadow has no effect while {} is 0, as nothing generates during an update. Raise that",
+             cite("schedule.max_staleness"));
+    } else if (is("cluster.placement", "colocated")) {
+      refuse(
+          mode,
+          "shadow has no effect while {} is colocated, as nothing generates during an update. Use separate",
+          cite("cluster.placement"));
+    } else if (is("cluster.offload", "always")) {
+      refuse(mode, "shadow keeps the engines awake, but {} is always. Use auto", cite("cluster.offload"));
     }
   }
 

@@ -244,6 +244,9 @@ Key engine_keys() {
 
 Key update_keys() {
   return group("update", {
+      one_of("mode", {"in_place", "shadow"}, "in_place",
+             "`shadow` installs and checks a version beside the one that is generating, and swaps it in. It "
+             "needs the built-in engine on devices of its own, staleness, and room for two copies of the weights."),
       one_of("on_failure", {"halt", "retry"}, "retry",
              "`retry` recovers from a failed update and from a lost process. `halt` ends the job at any failure."),
       {"timeout", duration, "60s", "The deadline for each phase.", kDuration},

@@ -218,7 +218,8 @@ Job to_job(const json::value& resolved) {
                  .digest = job["update"]["digest"].as<bool>(),
                  .probe = job["update"]["probe"].as<bool>(),
                  .probe_tolerance = job["update"]["probe_tolerance"].maybe<double>(),
-                 .bucket_size = job["update"]["bucket_size"].maybe<Bytes>()},
+                 .bucket_size = job["update"]["bucket_size"].maybe<Bytes>(),
+                 .shadow = job["update"]["mode"].as<std::string>() == "shadow"},
       .recovery = to_recovery(job),
       .faults = to_faults(job["faults"], cluster),
   };

@@ -72,6 +72,13 @@ std::string event_row(const core::UpdateRecord& record) {
                               : "");
 }
 
+std::string event_row(const core::SwapRecord& record) {
+  const auto& [version, seconds, tokens] = record.swapped;
+  return row("swap",
+             R"("engine": {}, "worker": {}, "version": {}, "seconds": {:.6f}, "recomputed_tokens": {})",
+             record.engine, record.worker, version, seconds, tokens);
+}
+
 std::string event_row(const core::SamplesRecord& record) {
   return row("samples", R"("engine": {}, "step": {}, "prompts": [{}], "versions": [{}, {}])", record.engine,
              record.step, fmt::join(record.rows, ", "), record.oldest_version, record.newest_version);

@@ -16,6 +16,7 @@ struct RunBegun {
 std::string event_row(const RunBegun& begun);
 std::string event_row(const core::PhaseRecord& record);
 std::string event_row(const core::UpdateRecord& record);
+std::string event_row(const core::SwapRecord& record);
 std::string event_row(const core::SamplesRecord& record);
 std::string event_row(const core::FilteredRecord& record);
 std::string event_row(const core::EvalRecord& record);

@@ -335,6 +335,22 @@ class ContinueGeneration(Message):
     version: int
 
 
+class ProbeArena(Message):
+    arena: int
+    text: Logprobs
+
+
+class SwapArena(Message):
+    version: int
+    arena: int
+
+
+class Swapped(Message):
+    version: int
+    seconds: float
+    recomputed_tokens: int
+
+
 class Sleep(Message):
     version: int
     tags: list[Tag]
@@ -468,6 +484,12 @@ class Part(Struct):
     shape: list[int]
 
 
+class SharedPlace(Struct):
+    file: str
+    inode: int
+    offset: int
+
+
 class OfferedTensor(Struct):
     """`shape` is the whole tensor's, also where the rank holds only a `part`."""
 
@@ -476,6 +498,7 @@ class OfferedTensor(Struct):
     shape: list[int]
     same_as: int | None = None
     part: Part | None = None
+    place: SharedPlace | None = None
 
 
 class Offer(Message):
@@ -491,6 +514,10 @@ class Fill(Message):
     bucket: int
     pieces: NDArray[np.uint64]
     digest: bool
+
+
+class DigestPieces(Message):
+    fill: Fill
 
 
 class Filled(Message):

@@ -2,6 +2,8 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
+#include <utility>
+
 #include "memory/handover.hpp"
 #include "memory/region.hpp"
 #include "python/native/bindings.hpp"
@@ -19,11 +21,7 @@ class WorkerMemory {
   nb::ndarray<nb::pytorch, std::uint8_t> map() {
     {
       const nb::gil_scoped_release unlocked;
-      const memory::SharedMemory shared = memory::request_memory(socket_path_, name_);
-      if (!region_) {
-        region_ = memory::reserve_region(device_, shared.size);
-      }
-      region_->import_from(shared.descriptor);
+      import_memory(name_);
     }
     const auto ordinal = memory::cuda_ordinal(device_);
     const int device_type = ordinal ? nb::device::cuda::value : nb::device::cpu::value;
@@ -37,11 +35,31 @@ class WorkerMemory {
     }
   }
 
+  /// After `map`. Puts the buffer itself at the addresses, or with 1 its shadow.
+  void select(int half) {
+    if (std::exchange(half_, half) != half) {
+      region_->exchange();
+      if (!std::exchange(has_shadow_, true)) {
+        import_memory("shadow");
+      }
+    }
+  }
+
  private:
+  void import_memory(const std::string& name) {
+    const memory::SharedMemory shared = memory::request_memory(socket_path_, name);
+    if (!region_) {
+      region_ = memory::reserve_region(device_, shared.size);
+    }
+    region_->import_from(shared.descriptor);
+  }
+
   std::string socket_path_;
   std::string name_;
   std::string device_;
   std::unique_ptr<memory::Region> region_;
+  int half_ = 0;
+  bool has_shadow_ = false;
 };
 
 }  // namespace
@@ -50,6 +68,7 @@ void bind_memory(nb::module_& module) {
   nb::class_<WorkerMemory>(module, "WorkerMemory")
       .def(nb::init<std::string, std::string, std::string>())
       .def("map", &WorkerMemory::map, nb::rv_policy::reference_internal)
+      .def("select", &WorkerMemory::select)
       .def("unmap", &WorkerMemory::unmap);
   module.def("trim_heap", [] { ::malloc_trim(0); });
 }

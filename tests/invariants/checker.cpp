@@ -59,6 +59,9 @@ Verdict Checker::on(const core::PhaseRecord& record) {
   } else if (phase == Phase::continue_generation) {
     rank.gate_open = true;
     rank.served = rank.verified;
+    if (rank.verified == version) {
+      opened_[record.worker].insert(version);
+    }
   }
   return std::nullopt;
 }
@@ -67,7 +70,8 @@ Verdict Checker::on(const core::SamplesRecord& record) {
   if (auto violation = check_gates(record)) {
     return violation;
   }
-  if (auto violation = check_turn(record.step, record.oldest_version, record.newest_version)) {
+  if (auto violation =
+          check_turn(record.step, record.oldest_version, record.newest_version - (facts_.shadow ? 1 : 0))) {
     return violation;
   }
   if (facts_.streams) {
@@ -90,7 +94,8 @@ Verdict Checker::check_gates(const core::SamplesRecord& record) {
                     record.engine, worker);
     }
     for (const std::int32_t version : {record.oldest_version, record.newest_version}) {
-      if ((facts_.streams ? rank.served : rank.verified) != Version{version}) {
+      if (facts_.shadow ? !opened_[worker].contains(Version{version})
+                        : (facts_.streams ? rank.served : rank.verified) != Version{version}) {
         return broken(Promise::gate, "engine {} gave tokens of version {}, which worker {} has not verified",
                       record.engine, version, worker);
       }
@@ -114,6 +119,7 @@ Verdict Checker::on(const core::LeaseRecord& record) {
   // A sleep's record does not say whether the weights went too, or only the KV cache.
   if (!record.held.contains(Holding::engine_weights)) {
     ranks_.erase(record.device);
+    opened_.erase(record.device);
   }
   if (record.bytes > record.budget) {
     return broken(Promise::lease, "device {} holds {} bytes of a budget of {}", record.device, record.bytes,
@@ -191,6 +197,7 @@ void Checker::return_to(int step) {
   step_ = step;
   checkpoint_ = step;
   ranks_.clear();
+  opened_.clear();
   sampled_.clear();
   stream_.return_to(step);
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,8 @@ class Checker {
 
   Facts facts_;
   std::map<int, Rank> ranks_;
+  /// The versions that each worker has verified and then opened its gate for, since its engine was lost.
+  std::map<int, std::set<protocol::Version>> opened_;
   int step_ = 0;
   int checkpoint_ = 0;
   /// The rows that engines have answered for the next step, in the plain schedule.

@@ -43,6 +43,8 @@ struct Facts {
   bool streams = false;
   /// Beyond a step's own.
   int surplus_groups = 0;
+  /// Engines generate through updates, and get a version before its step commits.
+  bool shadow = false;
 
   /// How many steps may be filled without a group that has begun. With no staleness it is passed over twice,
   /// and then waits its turn among the surplus.

@@ -25,6 +25,7 @@ TEST_F(Combinations, ASettingThatNothingWouldReadIsRefused) {
       {"trainer: {accumulation: 2}", "5: trainer.accumulation: counts micro-batches"},
       {"trainer: {reference_model: tiny}",
        "5: trainer.reference_model: has no effect while trainer.kl_coefficient (by default) is 0"},
+      {"update: {mode: shadow}", "5: update.mode: shadow has no effect while schedule.max_staleness"},
       {"update: {probe: false, probe_tolerance: 1}", "5: update.probe_tolerance: has no effect"},
   });
 }

@@ -74,8 +74,8 @@ TEST_F(Resolution, AJobThatWasResolvedForFormatOneStillLoads) {
 
 TEST_F(Resolution, PythonGetsDefaultsSecondsBytesAndNulls) {
   const json::value job = json::parse(load(kMinimal, {"update.bucket_size=1MiB"}).json);
-  EXPECT_EQ(job.at("update"), json::parse(R"({"on_failure": "retry", "timeout": 60.0, "digest": true,
-      "probe": true, "probe_tolerance": null, "bucket_size": 1048576})"));
+  EXPECT_EQ(job.at("update"), json::parse(R"({"mode": "in_place", "on_failure": "retry", "timeout": 60.0,
+      "digest": true, "probe": true, "probe_tolerance": null, "bucket_size": 1048576})"));
   EXPECT_EQ(job.at("trainer"), json::parse(R"({"command": null, "working_directory": null, "timeout": 1800.0,
       "logprob_alarm": 0.1, "sharding": "replicated",
       "optimizer": "adamw", "learning_rate": 1e-6, "beta1": 0.9, "beta2": 0.999,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <array>
 
 #include "tests/simulation/disk.hpp"
 
@@ -45,5 +45,8 @@ class Arena {
   bool covered_ = false;
   bool finalized_ = false;
 };
+
+/// The second is used only as a shadow.
+using Arenas = std::array<Arena, 2>;
 
 }  // namespace baton::simulation

@@ -81,6 +81,10 @@ void Swarm::draw_shape() {
   if (random_.one_in(3)) {
     draw_hosts();
   }
+  if (Shape& shape = job_.shape; shape.max_staleness > 0 && shape.trainer_devices > 0 && random_.one_in(2)) {
+    shape.shadow = 1;
+    shape.offload = shape.servers = 0;
+  }
 }
 
 // Relays and newcomers need more engines than the other jobs have.

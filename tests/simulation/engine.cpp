@@ -30,6 +30,22 @@ void Engine::perform(Action action, Version version, OnOutcome done) {
        });
 }
 
+void Engine::perform_on_arena(const worker::Perform& step, OnOutcome done) {
+  work(name_of(step.action), kShortWork, true, [this, step, done = std::move(done)](bool ok) mutable {
+    const Arena& other = arenas_.at(step.arena);
+    if (ok && step.action == Action::swap) {
+      world_.judge.count(Branch::swapped);
+      served_arena_ = step.arena;
+      version_ = step.version;
+    }
+    ok = ok && (step.action == Action::swap || other.weights() == other.sent());
+    answer([done = std::move(done), ok] {
+      done(ok ? worker::Outcome{} : worker::Outcome{"the engine failed"});
+    });
+    step_ == Step::waiting_for_ranks ? meet_ranks() : begin_step("decode");
+  });
+}
+
 worker::Outcome Engine::apply(Action action, Version version) {
   if (action == Action::pause || action == Action::abort) {
     version_.reset();
@@ -46,7 +62,7 @@ worker::Outcome Engine::apply(Action action, Version version) {
     set_awake(Holding::kv_cache, action == Action::wake_kv_cache);
   } else if (action == Action::probe) {
     require_awake();
-    if (arena_.weights() != arena_.sent()) {
+    if (arena().weights() != arena().sent()) {
       return {"probe: garbage"};
     }
   }

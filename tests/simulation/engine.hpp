@@ -14,11 +14,13 @@ class Engine : public Process {
  public:
   using OnAnswer = std::function<void(protocol::Message)>;
 
-  Engine(World& world, Process& worker, const Arena& arena)
-      : Process(world, {protocol::PeerRole::engine, worker.peer().index}), worker_(worker), arena_(arena) {}
+  Engine(World& world, Process& worker, const Arenas& arenas)
+      : Process(world, {protocol::PeerRole::engine, worker.peer().index}), worker_(worker), arenas_(arenas) {}
 
   virtual void load(const std::optional<std::string>& rendezvous, OnOutcome done);
   virtual void perform(worker::Action action, protocol::Version version, OnOutcome done);
+  /// A probe or a swap, where there is a shadow.
+  void perform_on_arena(const worker::Perform& step, OnOutcome done);
   /// The worker no longer waits for what it has asked.
   virtual void abandon_calls() {}
   void generate(protocol::Generate request, OnAnswer done);
@@ -45,6 +47,7 @@ class Engine : public Process {
   void answer(Job job);
   void tell_worker(Job job);
   void require_awake() const;
+  const Arena& arena() const { return arenas_.at(served_arena_); }
 
   void begin_step(std::string_view cue);
   void meet_ranks();
@@ -58,7 +61,8 @@ class Engine : public Process {
   void answer_request(Request& request, protocol::Message body);
 
   Process& worker_;
-  const Arena& arena_;
+  const Arenas& arenas_;
+  int served_arena_ = 0;
   Group* group_ = nullptr;
   /// What it names in its samples. Nothing while it is paused.
   std::optional<protocol::Version> version_;

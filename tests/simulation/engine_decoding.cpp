@@ -68,7 +68,10 @@ void Engine::meet_ranks() {
   if (!std::ranges::all_of(ranks, &Process::is_alive)) {
     return fail_requests();
   }
-  if (std::ranges::any_of(ranks, [](const Engine* rank) { return rank->step_ != Step::waiting_for_ranks; })) {
+  if (std::ranges::any_of(ranks, [this](const Engine* rank) {
+        return rank->step_ != Step::waiting_for_ranks ||
+               (world_.shape.shadow != 0 && rank->version_ != version_);
+      })) {
     return;
   }
   std::vector<std::uint64_t> keys;
@@ -94,7 +97,7 @@ bool Engine::can_decode(std::uint64_t key) const {
 
 void Engine::decode(const std::vector<std::uint64_t>& keys) {
   require_awake();
-  world_.judge.generating(peer().index, *version_, arena_.weights());
+  world_.judge.generating(peer().index, *version_, arena().weights());
   std::uint64_t company = 0;
   std::vector<Request*> batch;
   for (const std::uint64_t key : keys) {
@@ -121,7 +124,7 @@ void Engine::decode(const std::vector<std::uint64_t>& keys) {
 }
 
 void Engine::sample_token(Sample& sample, const Request& request) {
-  const std::int32_t token = next_token(arena_.weights(), sample);
+  const std::int32_t token = next_token(arena().weights(), sample);
   sample.response.push_back(token);
   sample.logprobs.push_back(-static_cast<float>(token % 1024 + 1) / 256);
   sample.versions.push_back(format_as(*version_));
@@ -129,7 +132,7 @@ void Engine::sample_token(Sample& sample, const Request& request) {
     sample.finish = token == kStopToken ? Finish::stop : Finish::length;
   }
   if (world_.setup.placement.engine_rank_on(peer().index) == 0) {
-    world_.judge.samples().sampled(sample, {arena_.weights(), request.company}, world_.troubles.are_none());
+    world_.judge.samples().sampled(sample, {arena().weights(), request.company}, world_.troubles.are_none());
   }
 }
 

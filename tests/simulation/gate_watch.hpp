@@ -16,10 +16,14 @@ class GateWatch {
 
  private:
   void begin(const worker::Perform& step);
+  void on_failure(protocol::Phase phase);
   void try_to_continue(worker::Lifecycle copy, protocol::Instant now) const;
 
   int device_;
   bool of_server_;
+  bool has_shadow_;
+  /// With a shadow: a swap or a resume has succeeded, and no pause has begun or failure come since.
+  bool is_serving_ = false;
   /// An action's bit is set in `passed_` if it has succeeded since the weights were last in doubt.
   unsigned required_;
   unsigned passed_ = 0;

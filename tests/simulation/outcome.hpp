@@ -14,7 +14,7 @@ BOOST_DEFINE_ENUM_CLASS(Branch, retry, engine_restart, task_restart, worker_rela
                         roll_back, resume, torn_checkpoint, checkpoint_on_signal, dismissed_unheard,
                         spoilt_server, room_made, rehearsed_fault, several_versions, at_the_bound,
                         tokens_carried, filtered, kept_despite_filter, unscorable, cancelled, shed, evaluated,
-                        cut_off, given_up, excused, caught_up, missed_catch_up, unfired_fault)
+                        cut_off, given_up, excused, caught_up, missed_catch_up, swapped, unfired_fault)
 
 using Tally = std::array<std::uint64_t, static_cast<std::size_t>(Branch::unfired_fault) + 1>;
 

@@ -42,7 +42,7 @@ Shape read_shape(const Words& words) {
 
 }  // namespace
 
-const std::array<ShapeField, 38> kShapeFields{{{"devices", &Shape::devices},
+const std::array<ShapeField, 39> kShapeFields{{{"devices", &Shape::devices},
                                                {"trainer_devices", &Shape::trainer_devices},
                                                {"engine_ranks", &Shape::engine_ranks},
                                                {"servers", &Shape::servers},
@@ -79,7 +79,8 @@ const std::array<ShapeField, 38> kShapeFields{{{"devices", &Shape::devices},
                                                {"host_size", &Shape::host_size},
                                                {"spare_devices", &Shape::spare_devices},
                                                {"nccl", &Shape::nccl},
-                                               {"lease", &Shape::lease}}};
+                                               {"lease", &Shape::lease},
+                                               {"shadow", &Shape::shadow}}};
 
 std::string to_text(const Mishap& mishap) {
   const auto& [site, peer, what, nth] = mishap.cue;

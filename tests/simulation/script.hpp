@@ -71,6 +71,7 @@ struct Shape {
   int nccl = 0;
   /// In seconds. An update times out after 10.
   int lease = 4;
+  int shadow = 0;
 
   core::Placement placement() const {
     return {devices,
@@ -87,7 +88,7 @@ struct Shape {
 };
 
 using ShapeField = std::pair<const char*, int Shape::*>;
-extern const std::array<ShapeField, 38> kShapeFields;
+extern const std::array<ShapeField, 39> kShapeFields;
 
 /// Where a mishap can come: at a message `to` or `from` a peer, `in` its work, as it `ends`, or just before
 /// the coordinator carries out an `effect` that is no message.

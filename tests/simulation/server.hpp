@@ -7,8 +7,8 @@ namespace baton::simulation {
 /// Stands in for vLLM or SGLang: one process that owns its memory on all the devices that it spans.
 class ServerEngine : public Engine {
  public:
-  ServerEngine(World& world, Process& worker, const Arena& arena, bool sleeps)
-      : Engine(world, worker, arena), sleeps_(sleeps) {}
+  ServerEngine(World& world, Process& worker, const Arenas& arenas, bool sleeps)
+      : Engine(world, worker, arenas), sleeps_(sleeps) {}
 
   /// Whether one of the worker's own steps begins with a call to the server.
   static bool takes_part_in(worker::Action action);

@@ -26,7 +26,10 @@ job::Job job_of(const Script& script) {
       .cluster = {.devices = shape.devices, .startup_timeout = 60s},
       .trainer = {.timeout = 30s},
       .engine = {.max_batch = shape.max_batch},
-      .update = {.timeout = 10s, .digest = shape.digest != 0, .probe = shape.probe != 0},
+      .update = {.timeout = 10s,
+                 .digest = shape.digest != 0,
+                 .probe = shape.probe != 0,
+                 .shadow = shape.shadow != 0},
       .faults = script.faults};
   if (shape.host_size > 0) {
     job.cluster.launcher = job::Launcher::external;
@@ -73,6 +76,7 @@ core::Setup setup_of(const Script& script) {
   setup.start.quantization_config = {quantization_of(shape)};
   setup.start.timeout_s = protocol::to_seconds(setup.job.update.timeout);
   setup.start.digest = setup.job.update.digest;
+  setup.start.shadow = setup.job.update.shadow;
   if (setup.job.update.probe) {
     setup.start.probe.emplace();
   }
@@ -91,7 +95,8 @@ invariants::Facts facts_of(const Shape& shape) {
           .max_staleness = shape.max_staleness,
           .servers = shape.servers != 0,
           .streams = !shape.is_plain(),
-          .surplus_groups = shape.oversample >= 0 ? shape.oversample : shape.prompts * shape.max_staleness};
+          .surplus_groups = shape.oversample >= 0 ? shape.oversample : shape.prompts * shape.max_staleness,
+          .shadow = shape.shadow != 0};
 }
 
 std::uint64_t row_at(const Shape& shape, std::uint64_t position) {

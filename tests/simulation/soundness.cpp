@@ -41,7 +41,10 @@ bool would_be_caught(const Shape& shape, const Fault& fault) {
 
 bool is_sound(const Shape& shape) {
   const core::Placement placement = shape.placement();
-  return placement.engine_devices > 0 && placement.engine_devices % shape.engine_ranks == 0 &&
+  const bool may_shadow =
+      shape.max_staleness > 0 && placement.is_separate() && shape.offload + shape.servers == 0;
+  return (shape.shadow == 0 || may_shadow) && placement.engine_devices > 0 &&
+         placement.engine_devices % shape.engine_ranks == 0 &&
          shape.min_engines <= placement.engines() - placement.spare_engines() &&
          shape.compressed_tensors + shape.fp8 < 2 && shape.spare_devices % shape.engine_ranks == 0 &&
          (shape.spare_devices == 0 || (shape.host_size > 0 && placement.is_separate() && shape.halt == 0));

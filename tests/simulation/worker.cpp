@@ -7,9 +7,15 @@ namespace baton::simulation {
 
 using namespace protocol;
 
+namespace {
+
+Arena blank_arena(const Shape& shape) { return {shape.compressed_tensors != 0, shape.fp8 == 0}; }
+
+}  // namespace
+
 Worker::Worker(World& world, int device)
     : Client(world, {PeerRole::worker, device}, kShortWork),
-      arena_(world.shape.compressed_tensors != 0, world.shape.fp8 == 0) {}
+      arenas_{blank_arena(world.shape), blank_arena(world.shape)} {}
 
 void Worker::on_request(RequestId id, Message request) {
   const auto* settings = std::get_if<Start>(&request);
@@ -58,7 +64,7 @@ void Worker::start(RequestId id, const Start& start) {
   server_ = start.server;
   settings_ = {.worker = peer().index,
                .rules = {weights::parse_quantization_config(start.quantization_config.text), start.digest,
-                         start.probe.has_value()},
+                         start.probe.has_value(), start.shadow},
                .timeout = from_seconds(start.timeout_s)};
   start_engine(
       id, {start.engine_rank ? std::optional(start.engine_rank->rendezvous) : std::nullopt, start.faults},
@@ -70,8 +76,8 @@ void Worker::start_engine(RequestId id, const StartEngine& how, bool asleep) {
     return reply(id, Error{ErrorCode::refused, "start_engine needs stop_engine to have ended first"});
   }
   const auto on_exit = [this](const Exit& exit) { on_engine_exit(exit); };
-  Engine& engine = server_ ? world_.spawn<ServerEngine>(*this, on_exit, *this, arena_, server_->sleeps)
-                           : world_.spawn<Engine>(*this, on_exit, *this, arena_);
+  Engine& engine = server_ ? world_.spawn<ServerEngine>(*this, on_exit, *this, arenas_, server_->sleeps)
+                           : world_.spawn<Engine>(*this, on_exit, *this, arenas_);
   run_ = Run{&engine, *settings_, GateWatch(peer().index, settings_->rules, server_.has_value())};
   run_->settings.asleep = asleep;
   run_->settings.faults = how.faults;

@@ -90,7 +90,7 @@ class Worker : public Client {
   /// Present once the worker has been started with an engine.
   std::optional<worker::LifecycleSettings> settings_;
   std::optional<protocol::Server> server_;
-  Arena arena_;
+  Arenas arenas_;
   std::optional<Run> run_;
   /// Grows when an engine process is stopped or has died.
   int lives_ = 0;

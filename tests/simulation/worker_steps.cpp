@@ -20,7 +20,9 @@ bool is_sabotaged(const worker::Perform& step, FaultAction action) {
 }  // namespace
 
 void Worker::perform(const worker::Perform& step, OnOutcome done) {
-  if (!worker::is_the_workers_own(step.action)) {
+  if (world_.shape.shadow != 0 && (step.action == Action::probe || step.action == Action::swap)) {
+    run_->engine->perform_on_arena(step, std::move(done));
+  } else if (!worker::is_the_workers_own(step.action)) {
     run_->engine->perform(step.action, step.version, std::move(done));
   } else if (server_ && ServerEngine::takes_part_in(step.action)) {
     run_->engine->perform(
@@ -58,33 +60,34 @@ worker::Outcome Worker::work_on_arena(const worker::Perform& step) {
     return {};
   }
   if (step.action == Action::discard_weights) {
-    arena_.discard();
+    std::ranges::for_each(arenas_, &Arena::discard);
   }
   if (step.action == Action::discard_weights || step.action == Action::park_weights) {
     release(Holding::engine_weights);
     return {};
   }
   require_arena(step.action);
+  Arena& arena = arenas_.at(step.arena);
   if (step.action == Action::restore) {
-    arena_.restore();
+    arena.restore();
   } else if (step.action == Action::finalize && !is_sabotaged(step, FaultAction::drop)) {
-    arena_.finalize();
+    arena.finalize();
     if (is_sabotaged(step, FaultAction::corrupt)) {
-      arena_.flip_a_bit();
+      arena.flip_a_bit();
     }
-  } else if (step.action == Action::check_coverage && !arena_.is_covered()) {
+  } else if (step.action == Action::check_coverage && !arena.is_covered()) {
     return {"coverage: a bucket is missing"};
   } else if (step.action == Action::check_digest) {
     const int rank = world_.setup.placement.engine_rank_on(peer().index);
-    return arena_.weights() == arena_.sent() ? worker::Outcome{.digest = mix(arena_.sent(), rank)}
-                                             : worker::Outcome{"digest: the bytes differ"};
+    return arena.weights() == arena.sent() ? worker::Outcome{.digest = mix(arena.sent(), rank)}
+                                           : worker::Outcome{"digest: the bytes differ"};
   }
   return {};
 }
 
 void Worker::copy(const worker::Perform& step, OnOutcome done) {
   require_arena(step.action);
-  arena_.begin_copy();
+  arenas_.at(step.arena).begin_copy();
   std::vector<int> ranks{world_.setup.placement.source_of(peer().index)};
   if (world_.shape.sharded != 0) {
     ranks.resize(world_.setup.placement.trainers);
@@ -99,10 +102,10 @@ void Worker::copy(const worker::Perform& step, OnOutcome done) {
       return done({sent ? "the transport failed" : "the trainer does not offer that version"});
     }
     if (!is_sabotaged(step, FaultAction::drop)) {
-      arena_.end_copy(*sent);
+      arenas_.at(step.arena).end_copy(*sent);
     }
     if (is_sabotaged(step, FaultAction::corrupt) || luck.kind == Kind::garble) {
-      arena_.flip_a_bit();
+      arenas_.at(step.arena).flip_a_bit();
     }
     done({});
   };

@@ -94,7 +94,9 @@ TEST(Delta, IsRefusedIfCutShortOrTooLongOrMadeForMoreMemory) {
   std::mt19937_64 random;
   const Words from = random_words(random);
   const Words delta = make_delta(from, nudged(from, 0.01, random)).value();
-  const auto is_refused = [](const char* flaw) { return ThrowsMessage<std::invalid_argument>(HasSubstr(flaw)); };
+  const auto is_refused = [](const char* flaw) {
+    return ThrowsMessage<std::invalid_argument>(HasSubstr(flaw));
+  };
   for (auto end = delta.begin() + 1; end != delta.end(); ++end) {
     EXPECT_THAT([&] { applied({delta.begin(), end}, from); }, is_refused("cut short"));
   }
@@ -103,7 +105,8 @@ TEST(Delta, IsRefusedIfCutShortOrTooLongOrMadeForMoreMemory) {
   EXPECT_THAT([&] { applied(longer, from); }, is_refused("after its last change"));
   EXPECT_THAT([&] { applied(delta, Words(kWords / 2)); }, is_refused("past the end"));
   // One change, with no gap, that rises by 65,536.
-  EXPECT_THAT([&] { applied({std::uint64_t{1} << 55U | std::uint64_t{1} << 37U | 1U, 0}, from); }, is_refused("16 bits"));
+  EXPECT_THAT([&] { applied({std::uint64_t{1} << 55U | std::uint64_t{1} << 37U | 1U, 0}, from); },
+              is_refused("16 bits"));
 }
 
 TEST(Delta, NeverWritesOutsideItsMemoryWhateverBitIsFlipped) {

@@ -194,7 +194,8 @@ class MirrorTest : public testing::Test {
     if (send == nullptr) {
       return Offer{revision_of(tensors), tensors};
     }
-    const auto words = std::span(weights).subspan(send->chunk * kChunkWords, Image(tensors).words_in(send->chunk));
+    const auto words =
+        std::span(weights).subspan(send->chunk * kChunkWords, Image(tensors).words_in(send->chunk));
     return Chunk{digest_of_chunk(*kernels, send->chunk, words), {}, {words.begin(), words.end()}};
   }
 
@@ -271,13 +272,15 @@ TEST_F(MirrorTest, ADeltaWithAWrongBaseOrDigestOrFormIsAskedForAgainWhole) {
   for (const auto& flaw : flaws) {
     tamper = [&](Chunk& chunk) { chunk.base ? flaw(chunk) : void(); };
     nudge_weights();
-    EXPECT_THAT(update({1, 0}, ++round), testing::AllOf(testing::Ge(kBytes), testing::Lt(kBytes + kBytes / 100)));
+    EXPECT_THAT(update({1, 0}, ++round),
+                testing::AllOf(testing::Ge(kBytes), testing::Lt(kBytes + kBytes / 100)));
   }
 }
 
 TEST_F(MirrorTest, AWholeChunkThatIsWrongFailsAllBehindItAndIsNotKept) {
   const std::vector<std::pair<std::function<void(Chunk&)>, std::string>> flaws{
-      {[](Chunk& chunk) { ++chunk.words.back(); }, "worker 1 on host1 cannot keep chunk 0 from worker 0 on host0"},
+      {[](Chunk& chunk) { ++chunk.words.back(); },
+       "worker 1 on host1 cannot keep chunk 0 from worker 0 on host0"},
       {[](Chunk& chunk) { chunk.words.push_back(0); }, "worker 1 on host1 cannot keep chunk 0"},
       {[](Chunk& chunk) { chunk.base.emplace(); }, "worker 0 on host0 sent a delta where"}};
   ASSERT_EQ(error_in(offer({2, 1, 0}, 1)), "");
@@ -394,11 +397,14 @@ TEST(Image, NarrowsWhatIsServedAsBf16AndHoldsTiedTensorsOnce) {
   const Image image(tensors);
   constexpr std::uint64_t kRest = 64 + 1'200'000 - kChunkBytes;
   EXPECT_THAT(image.slices_in(0), ElementsAre(Slice{0, 0, 0, 0, 20}, Slice{1, 0, 0, 64, kChunkBytes - 64}));
-  EXPECT_THAT(image.slices_in(1), ElementsAre(Slice{1, kChunkBytes - 64, 1, 0, kRest}, Slice{4, 0, 1, kRest, 6}));
-  EXPECT_THAT(image.slices_of(2, kChunkBytes - 66, 10),
-              ElementsAre(Slice{2, kChunkBytes - 66, 0, kChunkBytes - 2, 2}, Slice{2, kChunkBytes - 64, 1, 0, 8}));
+  EXPECT_THAT(image.slices_in(1),
+              ElementsAre(Slice{1, kChunkBytes - 64, 1, 0, kRest}, Slice{4, 0, 1, kRest, 6}));
+  EXPECT_THAT(
+      image.slices_of(2, kChunkBytes - 66, 10),
+      ElementsAre(Slice{2, kChunkBytes - 66, 0, kChunkBytes - 2, 2}, Slice{2, kChunkBytes - 64, 1, 0, 8}));
   EXPECT_THROW(image.slices_of(4, 2, 5), std::invalid_argument);
-  EXPECT_THROW(Image({{"huge", "uint8", {std::uint64_t{1} << 32U, std::uint64_t{1} << 32U}}}), std::invalid_argument);
+  EXPECT_THROW(Image({{"huge", "uint8", {std::uint64_t{1} << 32U, std::uint64_t{1} << 32U}}}),
+               std::invalid_argument);
 }
 
 TEST(Route, EndsAtTheSourceAsSoonAsItReachesItsHost) {

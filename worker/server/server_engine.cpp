@@ -179,6 +179,8 @@ void ServerEngine::perform(const Perform& step, OnOutcome done) {
     case Action::sleep_weights:
     case Action::map_weights:
       return control(no_calls, done);
+    case Action::swap:
+      throw std::logic_error("a server has no shadow");
   }
 }
 

@@ -29,6 +29,7 @@ std::uint64_t bytes_of(const OfferedTensor& tensor) {
 
 Tensors narrowed(Tensors tensors, const weights::Manifest& manifest) {
   for (OfferedTensor& tensor : tensors) {
+    tensor.place.reset();
     const weights::TensorRun* run = manifest.find(tensor.name);
     if (run != nullptr && run->shape == tensor.shape && tensor.dtype == name_of(DType::float32) &&
         manifest.parameters()[manifest.tensors()[run->first].parameter].dtype == DType::bfloat16) {
@@ -40,7 +41,7 @@ Tensors narrowed(Tensors tensors, const weights::Manifest& manifest) {
 
 std::uint64_t revision_of(const Tensors& tensors) {
   std::string text;
-  for (const auto& [name, dtype, shape, same_as, part] : tensors) {
+  for (const auto& [name, dtype, shape, same_as, part, place] : tensors) {
     text += fmt::format("\n{}:{} {} [{}] {}", name.size(), name, dtype, fmt::join(shape, ","),
                         same_as.value_or(tensors.size()));
     if (part) {

@@ -32,6 +32,10 @@ class Decoder:
         # The last prompt and its prefill, for the rest of a group whose samples come one by one.
         self._kept: tuple[Context, Batch] | None = None
 
+    @property
+    def cached_tokens(self) -> int:
+        return sum(sum(lane.batch.lengths) for lane in self._lanes)
+
     def add(self, rollouts: Iterable[Rollout]) -> None:
         self._waiting.extend(rollouts)
 

@@ -1,6 +1,6 @@
 """The engine's answers to its worker, with no socket of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from math import inf
 from typing import Protocol
 
@@ -26,7 +26,9 @@ from baton._messages import (
     Message,
     Ok,
     PauseGeneration,
+    ProbeArena,
     Sleep,
+    SwapArena,
     Tag,
     WakeUp,
 )
@@ -38,6 +40,9 @@ _TAGS: frozenset[Tag] = frozenset({"weights", "kv_cache"})
 class Arena(Protocol):
     def map(self) -> Tensor:
         """The arena's bytes, at the same address each time."""
+
+    def select(self, half: int) -> None:
+        """Puts other memory behind that address: 1 is the shadow, and 0 the arena itself."""
 
     def unmap(self) -> None: ...
 
@@ -85,6 +90,15 @@ class Engine:
                 self._checks.check_logprobs(logprobs)
                 self._lockstep.probe(request.id, logprobs)
                 return self._try_at_once()
+            case ProbeArena(arena=half, text=text):
+                self._require_awake({"weights"})
+                self._checks.check_logprobs(text)
+                self._lockstep.probe(request.id, text, half)
+                return self._try_at_once()
+            case SwapArena(version=version, arena=half):
+                self._require_awake()
+                self._lockstep.resume(request.id, version, half)
+                return self._try_at_once()
             case PauseGeneration(abort=abort):
                 self._pause(abort)
             case Flush():
@@ -124,8 +138,8 @@ class Engine:
             )
             apply_cuts(self._model, shard, open_groups(shard, store, self._device, self._crew.timeout_s))
         self._checks = InputChecks(self._model)
-        self._lockstep = Lockstep(self._model, load.max_batch, self._crew, self._reply)
         self._arena = self._open_arena(load.memory_socket, load.device)
+        self._lockstep = Lockstep(self._model, load.max_batch, self._crew, self._reply, self._select)
         self._bound = False
         self._load = load
 
@@ -173,8 +187,15 @@ class Engine:
                 self._bound = True
         self._asleep -= tags
 
-    def _require_awake(self) -> None:
-        if self._asleep:
+    def _select(self, half: int) -> None:
+        try:
+            self._arena.select(half)
+        except RuntimeError as error:
+            # Nobody knows which weights are mapped now, so no request may be served.
+            raise SystemExit(f"cannot swap the engine's arenas: {error}") from error
+
+    def _require_awake(self, tags: Set[Tag] = _TAGS) -> None:
+        if self._asleep & tags:
             raise RequestError("refused", f"still asleep: {', '.join(sorted(self._asleep))}")
 
 

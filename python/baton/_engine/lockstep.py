@@ -22,7 +22,7 @@ from baton._engine.decoder import Decoder
 from baton._engine.rollout import Generation, Rollout, content_key
 from baton._engine.sampling import Draw, sample_tokens
 from baton._engine.votes import Decode, Probe, Requeue, Resume, Vote, decide
-from baton._messages import Error, Logprobs, LogprobValues, Message, Ok
+from baton._messages import Error, Logprobs, LogprobValues, Message, Ok, Swapped
 from baton._model.logprobs import candidate_logprobs
 
 _Body = TypeVar("_Body")
@@ -42,14 +42,16 @@ class Lockstep:
     """Starts paused. Answers each request through `reply`."""
 
     def __init__(
-        self, model: PreTrainedModel, max_batch: int, crew: Crew, reply: Callable[[int, Message], None]
+        self, model: PreTrainedModel, max_batch: int, crew: Crew, reply: Callable[[int, Message], None], select_arena: Callable[[int], None]
     ) -> None:
         self.paused = True
+        self._select_arena, self._served_arena = select_arena, 0
         self._model, self._crew, self._reply = model, crew, reply
         self._decoder = Decoder(model, max_batch, self._draw_together)
         self._version = 0
-        self._resumes: list[_Pending[None]] = []
-        self._probes: list[_Pending[Logprobs]] = []
+        # Either may name an arena, where the engine has two.
+        self._resumes: list[_Pending[int | None]] = []
+        self._probes: list[_Pending[tuple[Logprobs, int | None]]] = []
         # A request to generate is held, then waits for the other ranks, then is admitted to the decoder.
         self._held: list[_Pending[Generation]] = []
         self._waiting: list[_Pending[Generation]] = []
@@ -71,12 +73,12 @@ class Lockstep:
         waits: list[_Pending[Any]] = [*self._resumes, *self._probes, *([] if self.paused else self._waiting)]
         return min((each.since for each in waits), default=inf) + self._crew.timeout_s - monotonic()
 
-    def resume(self, request_id: int, version: int) -> None:
-        self._resumes.append(_Pending(request_id, version, None))
+    def resume(self, request_id: int, version: int, arena: int | None = None) -> None:
+        self._resumes.append(_Pending(request_id, version, arena))
 
-    def probe(self, request_id: int, request: Logprobs) -> None:
-        key = content_key([request.tokens.tolist(), request.candidates.tolist()])
-        self._probes.append(_Pending(request_id, key, request))
+    def probe(self, request_id: int, request: Logprobs, arena: int | None = None) -> None:
+        key = content_key([request.tokens.tolist(), request.candidates.tolist(), arena is None])
+        self._probes.append(_Pending(request_id, key, (request, arena)))
 
     def hold(self, request_id: int, generation: Generation) -> None:
         self._held.append(_Pending(request_id, generation.key(), generation))
@@ -123,12 +125,13 @@ class Lockstep:
         return Vote(resumes, probes, not self.paused, len(self._admitted), waiting)
 
     def _hold_round(self) -> None:
+        start = monotonic()
         self._votes = self._crew.exchange(self._vote())
         decision = decide(self._votes)
         self._stalled = decision is None
         match decision:
             case Resume(version):
-                self._resume(version)
+                self._resume(version, start)
             case Probe(key):
                 self._probe(key)
             case Requeue():
@@ -136,21 +139,31 @@ class Lockstep:
             case Decode(admit):
                 self._decode(admit)
 
-    def _resume(self, version: int) -> None:
+    def _resume(self, version: int, round_start: float) -> None:
+        request, cached_tokens = _take(self._resumes, version), self._decoder.cached_tokens
         # Whatever the worker has asked for, new weights never read a cache that old ones wrote.
-        if version != self._version:
+        if version != self._version or request.body is not None:
             self.flush()
+        if request.body is not None:
+            self._select_arena(request.body)
+            self._served_arena = request.body
         self._version, self.paused = version, False
         for each in self._waiting:
             each.since = monotonic()
-        self._reply(_take(self._resumes, version).id, Ok())
+        swapped = Swapped(version, monotonic() - round_start, cached_tokens)
+        self._reply(request.id, Ok() if request.body is None else swapped)
 
     def _probe(self, key: int) -> None:
         probe = _take(self._probes, key)
+        text, arena = probe.body
+        if arena is not None:
+            self._select_arena(arena)
         try:
-            self._reply(probe.id, LogprobValues(candidate_logprobs(self._model, probe.body)))
+            self._reply(probe.id, LogprobValues(candidate_logprobs(self._model, text)))
         except Exception as error:
             self._fail([probe], self._explain(error))
+        if arena is not None:
+            self._select_arena(self._served_arena)
 
     def _decode(self, admit: list[int]) -> None:
         for each in _take_all(self._waiting, admit):
