@@ -9,6 +9,8 @@ import delta
 import long_tail
 import scale
 import staleness
+import stall
+import step
 import update
 from jobs import PROGRAMS
 
@@ -49,12 +51,20 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     benchmarks = parser.add_subparsers(dest="name", required=True)
     updates = benchmarks.add_parser("update", help="a whole weight update")
-    updates.add_argument("--case", choices=update.CASES, action="append", help="default: all")
+    updates.add_argument(
+        "--case", choices=update.CASES | update.LARGE_CASES, action="append", help="default: all of 1 GB"
+    )
+    stalls = benchmarks.add_parser("stall", help="how long an update stops the engine")
+    stalls.add_argument("--case", choices=["shadow"], action="append")
+    stalls.add_argument("--gb", type=float, action="append", help="the model's size; default: 0.1, 1 and 4")
+    steps = benchmarks.add_parser("step", help="a whole RL step, beside TRL's")
+    steps.add_argument("--case", choices=step.CASES, action="append", help="default: all")
+    steps.add_argument("--pairs", type=int, default=3, help="how often each side runs, with a new seed")
     rollouts = benchmarks.add_parser("rollout", help="partial rollouts against the synchronous schedule")
     rollouts.add_argument("--case", choices=ROLLOUT_CASES, action="append", help="default: all but staleness")
-    for benchmark in updates, rollouts:
+    for benchmark in updates, rollouts, steps:
         benchmark.add_argument("overrides", nargs="*", metavar="key=value", help="as in `baton run`")
-    for benchmark in updates, rollouts, benchmarks.add_parser("kernels", help="each kernel alone"):
+    for benchmark in updates, rollouts, stalls, benchmarks.add_parser("kernels", help="each kernel alone"):
         benchmark.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     deltas = benchmarks.add_parser("delta", help="the bytes that real Adam steps send between hosts")
     deltas.add_argument("--case", choices=delta.CASES, action="append", help="default: all")
@@ -67,6 +77,10 @@ def main() -> None:
         rows = [delta.measure(case) for case in options.case or delta.CASES]
     elif options.name == "scale":
         rows = [scale.measure(case) for case in options.case or scale.CASES]
+    elif options.name == "stall":
+        rows = [stall.measure(size, options.device) for size in options.gb or stall.GIGABYTES]
+    elif options.name == "step":
+        rows = [step.measure(case, options.pairs, options.overrides) for case in options.case or step.CASES]
     elif options.name == "kernels":
         rows = program_rows("baton-bench-kernels", "--device", options.device)
     elif options.name == "rollout":
@@ -76,7 +90,8 @@ def main() -> None:
         rows = [row for case in cases for row in rollout_rows(case, options.device, options.overrides)]
     else:
         rows = [
-            update.measure(case, options.device, options.overrides) for case in options.case or update.CASES
+            update.measure(case, options.device, options.overrides)
+            for case in options.case or (update.CASES if options.device == "cpu" else ["dense"])
         ]
     if options.json:
         print(json.dumps(rows, indent=2))

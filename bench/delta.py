@@ -29,7 +29,12 @@ def measure(case: str) -> dict[str, object]:
         run_dir, figures = Path(name) / "run", Path(name) / "figures.json"
         engine_keeper = start_keeper(stack, run_dir, 0, "engine")
         start_keeper(stack, run_dir, 1, "trainer")
-        order = {"keeper": engine_keeper, "spread": CASES[case], "adam_steps": ADAM_STEPS, "out": str(figures)}
+        order = {
+            "keeper": engine_keeper,
+            "spread": CASES[case],
+            "adam_steps": ADAM_STEPS,
+            "out": str(figures),
+        }
         steps = ADAM_STEPS + WHOLE_UPDATES
         settings = {
             "run_dir": str(run_dir),
@@ -48,7 +53,9 @@ def measure(case: str) -> dict[str, object]:
         if not figures.exists():
             raise RuntimeError(f"the job for {case} failed:\n{job.stderr}")
         rows = json.loads(figures.read_text())
-        updates = {row["version"]: row for row in read_rows(run_dir / "events.jsonl") if row["event"] == "update"}
+        updates = {
+            row["version"]: row for row in read_rows(run_dir / "events.jsonl") if row["event"] == "update"
+        }
     for row in rows:
         update = updates[row["step"]]
         row["bytes_share"] = update["streamed_bytes"] / update["streamed_full_bytes"]

@@ -34,7 +34,9 @@ def spread(parameters: list[Tensor]) -> None:
 
 
 def engine_memory(keeper: int) -> WorkerMemory:
-    (arguments,) = (child.cmdline() for child in psutil.Process(keeper).children() if "--folder" in child.cmdline())
+    (arguments,) = (
+        child.cmdline() for child in psutil.Process(keeper).children() if "--folder" in child.cmdline()
+    )
     return WorkerMemory(f"{arguments[arguments.index('--folder') + 1]}/memory-0", "arena", "cpu")
 
 

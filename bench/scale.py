@@ -7,15 +7,10 @@ import time
 from pathlib import Path
 from statistics import median
 
-from jobs import PROGRAMS, quickstart_command
+from jobs import PROGRAMS, peak_memory_mb, quickstart_command
 
 CASES = "128", "256", "512", "1024"
 ROUNDS = 21
-
-
-def peak_memory_mb(pid: int) -> float:
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(fields["VmHWM"].split()[0]) * 1024 / 1e6
 
 
 def measure(case: str) -> dict[str, object]:

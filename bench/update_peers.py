@@ -1,15 +1,20 @@
 """What an update is measured against. Neither peer checks what it moves."""
 
 import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 import torch
 import torch.multiprocessing
+from peer_experts import as_baton_has_them, install
 from torch import Tensor
 
 _BUCKET_BYTES = 512 << 20
-_LARGEST_FLOOR_BUFFER = 4 << 30
+_LARGEST_FLOOR_BUFFER = 1 << 30
+_ROLES = {"gate_up_proj": "w13", "down_proj": "w2"}
+_SAMPLE = 4096
 
 
 class PlainCopy:
@@ -39,35 +44,73 @@ def _settle(tensor: Tensor) -> None:
         torch.cuda.synchronize()
 
 
-def _receive(pipe: Connection, sizes: list[int], device: torch.device, persistent: Tensor | None) -> None:
-    tensors = [torch.zeros(size, dtype=torch.bfloat16, device=device) for size in sizes]
+def _role_of(name: str, method: str) -> str | None:
+    """None for what is only copied."""
+    return None if method == "copy" else _ROLES.get(name.rpartition(".")[2])
+
+
+def _receive(
+    pipe: Connection,
+    shapes: dict[str, torch.Size],
+    device: torch.device,
+    method: str,
+    persistent: Tensor | None,
+) -> None:
+    weights = [
+        (_role_of(name, method), shape, torch.zeros(shape.numel(), dtype=torch.bfloat16, device=device))
+        for name, shape in shapes.items()
+    ]
     while True:
         request = pipe.recv()
-        if request == "last values":
-            pipe.send([tensor[-1].item() for tensor in tensors])
+        if request == "samples":
+            pipe.send(
+                [
+                    (memory[:_SAMPLE] if role else memory[-1:]).view(torch.int16).tolist()
+                    for role, _, memory in weights
+                ]
+            )
             continue
         first, last, bucket = request
         bucket = persistent if persistent is not None else bucket
-        parts = bucket.split(sizes[first:last])
-        for tensor, part in zip(tensors[first:last], parts, strict=True):
-            tensor.copy_(part)
-        _settle(tensors[0])
+        parts = bucket.split([len(memory) for _, _, memory in weights[first:last]])
+        for (role, shape, memory), part in zip(weights[first:last], parts, strict=True):
+            if role is None:
+                memory.copy_(part)
+            else:
+                install(method, role, part.view(shape), memory)
+        _settle(bucket)
         del request, bucket, parts, part
         pipe.send("done")
 
 
-class _Peer:
-    """Sends tensors to a second process, which copies them into weights that it has allocated already."""
+class Peer(ABC):
+    """Sends tensors to a second process, which puts them into parameters that it has allocated already."""
 
-    def __init__(self, tensors: list[Tensor], persistent: Tensor | None) -> None:
+    name: str
+
+    def __init__(
+        self, tensors: list[Tensor], parameters: Mapping[str, Tensor], method: str, persistent: Tensor | None
+    ) -> None:
         self._tensors = [tensor.view(-1) for tensor in tensors]
+        self._parameters, self._method = parameters, method
         context = torch.multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        arguments = theirs, [tensor.numel() for tensor in tensors], tensors[0].device, persistent
+        shapes = {name: parameter.shape for name, parameter in parameters.items()}
+        arguments = theirs, shapes, tensors[0].device, method, persistent
         context.Process(target=_receive, args=arguments, daemon=True).start()
 
+    @abstractmethod
+    def update(self) -> None: ...
+
     def check(self) -> None:
-        if self._ask("last values") != [tensor[-1].item() for tensor in self._tensors]:
+        expected = []
+        for name, parameter in self._parameters.items():
+            role, values = _role_of(name, self._method), parameter.detach()
+            sample = (
+                as_baton_has_them(self._method, role, values[:1])[:_SAMPLE] if role else values.view(-1)[-1:]
+            )
+            expected.append(sample.view(torch.int16).tolist())
+        if self._ask("samples") != expected:
             raise RuntimeError("the peer did not deliver the weights")
 
     def _ask(self, request: object) -> object:
@@ -75,26 +118,25 @@ class _Peer:
         return self._pipe.recv()
 
 
-class PersistentSharedBuffer(_Peer):
-    name = "PyTorch, persistent shared buffer"
-
-    def __init__(self, tensors: list[Tensor]) -> None:
+class PersistentSharedBuffer(Peer):
+    def __init__(self, tensors: list[Tensor], parameters: Mapping[str, Tensor], method: str) -> None:
+        afterwards = {"copy": "", "blocked": " and permutation", "int4": " and compressed-tensors"}
+        self.name = "PyTorch, persistent shared buffer" + afterwards[method]
         sizes = [tensor.numel() for tensor in tensors]
         buffer = torch.zeros(sum(sizes), dtype=torch.bfloat16).share_memory_()
         self._parts = buffer.split(sizes)
-        super().__init__(tensors, buffer)
+        super().__init__(tensors, parameters, method, buffer)
 
     def update(self) -> None:
-        for part, tensor in zip(self._parts, self._tensors, strict=True):
-            part.copy_(tensor)
-        self._ask((0, len(self._tensors), None))
+        torch._foreach_copy_(self._parts, self._tensors)
+        self._ask((0, len(self._parameters), None))
 
 
-class BucketsOverIpc(_Peer):
+class BucketsOverIpc(Peer):
     name = "PyTorch, 512 MiB buckets with an IPC handle each"
 
-    def __init__(self, tensors: list[Tensor]) -> None:
-        super().__init__(tensors, None)
+    def __init__(self, tensors: list[Tensor], parameters: Mapping[str, Tensor]) -> None:
+        super().__init__(tensors, parameters, "copy", None)
         self._starts = [0]
         size = 0
         for index, tensor in enumerate(tensors):

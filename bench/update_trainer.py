@@ -5,48 +5,68 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
-from update_peers import BucketsOverIpc, PersistentSharedBuffer, PlainCopy
+from jobs import peak_memory_mb
+from made_up import as_in_a_checkpoint, build_model
+from update_peers import BucketsOverIpc, Peer, PersistentSharedBuffer, PlainCopy
 
 import baton
 
+# OpenMP's threads spin for a while after the peer's work, on the cores that the next to be timed needs.
+SETTLE_S = 0.05
+
 
 def seconds(action: Callable[[], None]) -> float:
+    time.sleep(SETTLE_S)
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
 
 
-def main() -> None:
+def main(out: str, peer: str | None, shared: bool) -> None:
     with baton.Trainer() as job:
-        with job.device:
-            config = AutoConfig.from_pretrained(job.model_path)
-            model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-        tensors = [parameter.detach() for parameter in model.parameters()]
-        peer = (BucketsOverIpc if job.device.type == "cuda" else PersistentSharedBuffer)(tensors)
-        floor = PlainCopy(sum(tensor.nbytes for tensor in tensors), job.device)
-        job.attach(model)
-        job.publish()
+        model = build_model(job.model_path, job.device)
+        if shared:
+            model.share_memory()
+        named = as_in_a_checkpoint(model)
+        tensors, parameters = list(named.values()), dict(model.named_parameters())
+        other: Peer | None = None
+        if peer is not None:
+            on_gpu = job.device.type == "cuda"
+            other = (
+                BucketsOverIpc(tensors, parameters)
+                if on_gpu
+                else PersistentSharedBuffer(tensors, parameters, peer)
+            )
+        size = sum(tensor.nbytes for tensor in tensors)
+        floor = PlainCopy(size, job.device)
+        if len(named) == len(parameters):
+            job.attach(model)
+            publish = partial(job.publish)
+        else:
+            publish = partial(job.publish, named)
+        publish()
         rounds = []
         for batch in job:
-            for tensor in tensors:
-                tensor.view(-1)[-1] = batch.step / 64
+            for parameter in parameters.values():
+                parameter.detach().view(-1)[-1] = batch.step / 64
+            theirs = None if other is None else seconds(other.update)
+            if other is not None:
+                other.check()
             # Publishing comes last, as the engine starts to generate when it returns.
-            theirs, plain = seconds(peer.update), seconds(floor.copy)
-            peer.check()
-            rounds.append((seconds(job.publish), theirs, plain))
+            rounds.append((theirs, seconds(floor.copy), seconds(publish)))
             if batch.step == job.config["schedule"]["steps"]:
                 break
         # The first round pays for everyone's first touch of memory.
-        ours, theirs, plain = (median(times) for times in zip(*rounds[1:], strict=True))
-        row = {"baton_s": ours, "floor_s": plain, "peer": peer.name, "peer_s": theirs}
-        Path(sys.argv[1]).write_text(json.dumps(row))
+        times = dict(zip(["peer_s", "floor_s", "baton_s"], zip(*rounds[1:], strict=True), strict=True))
+        sizes = {"gb": size / 1e9, "tensors": len(tensors), "worker_mb": peak_memory_mb(os.getppid())}
+        Path(out).write_text(json.dumps(times | sizes | {"peer": other and other.name}))
         os._exit(0)
 
 
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    main(**json.loads(sys.argv[1]))

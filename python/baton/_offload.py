@@ -27,9 +27,12 @@ class Offloader:
         self._parked: dict[Tag, list[Tensor]] = {}
         self._left_behind: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
-    def is_stale(self, tensor: Tensor) -> bool:
-        """Whether the tensor is a view of memory that an attached tensor has since moved out of."""
-        return bool(self._left_behind) and local_values(tensor).untyped_storage() in self._left_behind
+    def first_stale(self, tensors: Mapping[str, Tensor]) -> str | None:
+        """The name of a view of memory that an attached tensor has since moved out of."""
+        for name, tensor in tensors.items() if self._left_behind else ():
+            if local_values(tensor).untyped_storage() in self._left_behind:
+                return name
+        return None
 
     def is_asleep(self, tag: Tag) -> bool:
         return tag in self._parked

@@ -1,7 +1,9 @@
 """The trainer's side of the copy phase."""
 
 import hashlib
-from collections.abc import Mapping
+import operator
+import secrets
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -12,6 +14,7 @@ from torch.distributed.tensor import DTensor
 from baton import _native
 from baton._channel import Request, RequestError, unexpected
 from baton._messages import (
+    DigestPieces,
     Fill,
     Filled,
     Fingerprint,
@@ -23,6 +26,7 @@ from baton._messages import (
     Part,
 )
 from baton._published.parts import LocalPart, local_part
+from baton._published.whereabouts import shared_places, whereabouts
 
 
 class Publisher:
@@ -34,14 +38,33 @@ class Publisher:
         self._kernels = _native.Kernels(str(device), threads)
         self._staging: Tensor | None = None
         self._version: int | None = None
-        self._tensors: list[Tensor] = []
+        self._tensors: Sequence[object] = []
         self._addresses = np.empty(0, np.uint64)
         self._sizes = np.empty(0, np.uint64)
         self._description: list[OfferedTensor] = []
         self._layouts: list[object] = []
-        self._revision = 0
+        self._whereabouts: object | None = None
+        # A worker may outlive its trainer, and must not take the next one's list for the one that it knows.
+        self._revision = secrets.randbits(48)
 
-    def hold(self, version: int, tensors: Mapping[str, Tensor | LocalPart], probe: Floats | None) -> None:
+    def hold(self, version: int, tensors: Mapping[str, Tensor | LocalPart], probe: Floats | None) -> bool:
+        """Returns whether the tensors lie just as the last ones did."""
+        found = whereabouts(tensors)
+        unmoved = found is not None and found == self._whereabouts
+        if not unmoved:
+            self._whereabouts = None
+            held = self._survey(tensors)
+            if all(map(operator.is_, held, tensors.values())):
+                self._whereabouts = found
+        self._tensors = list(tensors.values()) if unmoved else held
+        self._version = version
+        self.probe = probe
+        if self._device.type == "cuda":
+            # The kernels run on a stream of their own, which would not wait for the optimizer's.
+            torch.cuda.synchronize(self._device)
+        return unmoved
+
+    def _survey(self, tensors: Mapping[str, Tensor | LocalPart]) -> list[Tensor]:
         held, description = [], []
         first_at: dict[object, int] = {}
         for index, (name, tensor) in enumerate(tensors.items()):
@@ -53,18 +76,15 @@ class Publisher:
                 offered.same_as = first if first != index else None
             held.append(values)
             description.append(offered)
+        for offered, place in zip(description, shared_places(held) or [], strict=False):
+            offered.place = place
         if description != self._description:
             self._description = description
             self._revision += 1
-        self._tensors = held
         self._layouts = [_layout_of(tensor) for tensor in tensors.values()]
         self._addresses = np.array([values.data_ptr() for values in held], np.uint64)
         self._sizes = np.array([values.nbytes for values in held], np.uint64)
-        self._version = version
-        self.probe = probe
-        if self._device.type == "cuda":
-            # The kernels run on a stream of their own, which would not wait for the optimizer's.
-            torch.cuda.synchronize(self._device)
+        return held
 
     def fingerprints(self) -> list[Fingerprint]:
         """One of the whole tensors, and one for each way of cutting, as each has replicas on other ranks."""
@@ -81,12 +101,14 @@ class Publisher:
         self._tensors = []
 
     def serve(self, request: Request) -> Message:
-        body = request.body
+        body, copies = request.body, True
+        if isinstance(body, DigestPieces):
+            body, copies = body.fill, False
         if not isinstance(body, OfferWeights | Fill):
             raise unexpected(request)
         if body.version != self._version:
             raise RequestError("refused", f"the trainer is not publishing version {body.version}")
-        return self._offer(body) if isinstance(body, OfferWeights) else self._fill(body)
+        return self._offer(body) if isinstance(body, OfferWeights) else self._fill(body, copies)
 
     def _offer(self, request: OfferWeights) -> Offer:
         if self._staging is None:
@@ -94,14 +116,17 @@ class Publisher:
         known = request.known_revision == self._revision
         return Offer(self._revision, None if known else self._description, self.probe)
 
-    def _fill(self, request: Fill) -> Filled:
+    def _fill(self, request: Fill, copies: bool) -> Filled:
         if self._staging is None:
             raise RequestError("refused", "fill came before offer_weights")
         tensor, offset, length, staging_offset, key, position = request.pieces.reshape(-1, 6).T
-        for start, size in (offset, self._sizes[tensor]), (staging_offset, np.uint64(len(self._staging))):
+        bounds = [(offset, self._sizes[tensor]), (staging_offset, np.uint64(self._staging.nbytes))]
+        for start, size in bounds if copies else bounds[:1]:
             if ((start > size) | (length > size - start)).any():
                 raise RequestError("refused", f"a piece of bucket {request.bucket} is out of bounds")
-        destination = np.uint64(self._staging.data_ptr()) + staging_offset
+        destination = (
+            np.uint64(self._staging.data_ptr()) + staging_offset if copies else np.zeros_like(length)
+        )
         table = np.stack([self._addresses[tensor] + offset, destination, length, key, position], axis=1)
         return Filled(self._kernels.copy(table, request.digest))
 

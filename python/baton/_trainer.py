@@ -17,7 +17,6 @@ from baton._channel import Channel, Request, unexpected
 from baton._fsdp import reshard
 from baton._membership import JobError, join_ranks, last_words
 from baton._offload import Offloader
-from baton._published.assemble import first_lacking
 from baton._published.gathering import Gathering
 from baton._resume.attached import Attached, Stateful
 from baton._resume.checkpoints import Checkpoints
@@ -130,7 +129,7 @@ class Trainer:
         if row and self._version == 0:
             raise ValueError("version 0 has no step, so it takes no metrics")
         try:
-            lacking = self._hold(None if tensors is None else dict(tensors))
+            self._hold(None if tensors is None else dict(tensors))
             # Whatever still refers to an attached tensor's memory would keep it on the device.
             del tensors
             message = wire.Publish(
@@ -144,7 +143,7 @@ class Trainer:
             self._expect(wire.Ok, self._coordinator.call(message, also_serve=[self._worker]))
         finally:
             self._versions.publisher.release()
-        if lacking:
+        if lacking := self._versions.lacking:
             # The engines did not need it from this rank, but the run could not be saved when it ends.
             raise JobError(f"trainer {self.rank} did not publish {lacking}; each rank must name every tensor")
         self._version += 1
@@ -165,10 +164,9 @@ class Trainer:
                 self._checkpoints.finish_restoring()
                 yield Batch._from_message(message, self.device)
 
-    def _hold(self, given: Mapping[str, Tensor] | None) -> str | None:
-        """A parameter that the tensors lack, if any. The worker's coverage check can say more."""
+    def _hold(self, given: Mapping[str, Tensor] | None) -> None:
         shards = reshard(self._offloader.modules)
-        if given is not None:
+        if given is not None and shards:
             given = {name: shards.get(id(tensor), tensor) for name, tensor in given.items()}
         self._checkpoints.before_publish(self._version, given or {})
         if self._version == self.config["schedule"]["steps"]:
@@ -176,7 +174,6 @@ class Trainer:
         tensors = self._attached_tensors() if given is None else given
         self._versions.hold(self._version, tensors, self._model if given is None else None)
         self._checkpoints.inspect(self._version, given or {})
-        return first_lacking(self._welcome.manifest, tensors)
 
     def _attached_tensors(self) -> Mapping[str, Tensor]:
         if self._model is None:

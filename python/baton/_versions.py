@@ -11,6 +11,7 @@ from baton import _messages as wire
 from baton._channel import RequestError
 from baton._fsdp import reshard
 from baton._offload import Offloader
+from baton._published.assemble import first_lacking
 from baton._published.gathering import Gathering
 from baton._published.own_forward import OwnForward
 from baton._published.parts import LocalPart
@@ -34,6 +35,9 @@ class Versions:
         self.publisher = Publisher(self._device, max(1, torch.get_num_threads() // 2))
         self._probes: tuple[ServedModel, OwnForward] | None = None
         self._last: _Published | None = None
+        self._recall: Recall | None = None
+        self.lacking: str | None = None
+        """A parameter that the last version's tensors lack. The worker's coverage check can say more."""
 
     def hold(self, version: int, tensors: Mapping[str, Tensor], owner: nn.Module | None) -> None:
         """`owner` is the model whose state_dict the tensors are, if they were not given by name."""
@@ -41,12 +45,15 @@ class Versions:
         with gathering.failing_together():
             if owner is None:
                 self._refuse_stale(tensors)
-            self.publisher.hold(version, tensors, None)
+            unmoved = self.publisher.hold(version, tensors, None)
+        if not unmoved:
+            self._recall, self.lacking = None, first_lacking(self._welcome.manifest, tensors)
         if self._welcome.probe is not None:
             whole_owner = None if gathering.sharded else owner
             self.publisher.probe = self._probe(self._welcome.probe, tensors, whole_owner)
-        again = Recall(tensors, self._offloader.held("weights")) if owner is None else owner.state_dict
-        self._last = _Published(version, again, self.publisher.probe)
+        if owner is None:
+            again = self._recall = self._recall or Recall(tensors, self._offloader.held("weights"))
+        self._last = _Published(version, again if owner is None else owner.state_dict, self.publisher.probe)
 
     def hold_again(self, version: int) -> None:
         """Makes no collective, since other ranks may not be asked."""
@@ -58,7 +65,8 @@ class Versions:
             raise RequestError("refused", "the trainer's weights are asleep")
         reshard(self._offloader.modules)
         try:
-            self.publisher.hold(version, self._last.tensors(), self._last.probe)
+            if not self.publisher.hold(version, self._last.tensors(), self._last.probe):
+                self._recall = None
         except GoneError as error:
             raise RequestError("refused", f"cannot publish version {version} again: {error}") from error
 
@@ -83,9 +91,8 @@ class Versions:
         return own.probe(owner, tensors, values)
 
     def _refuse_stale(self, tensors: Mapping[str, Tensor]) -> None:
-        for name, tensor in tensors.items():
-            if self._offloader.is_stale(tensor):
-                raise ValueError(
-                    f"{name} is an old view of an attached tensor, which offloading has moved since. "
-                    "Take the tensors anew for each publish, or call publish() without any"
-                )
+        if name := self._offloader.first_stale(tensors):
+            raise ValueError(
+                f"{name} is an old view of an attached tensor, which offloading has moved since. "
+                "Take the tensors anew for each publish, or call publish() without any"
+            )

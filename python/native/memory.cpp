@@ -70,6 +70,10 @@ void bind_memory(nb::module_& module) {
       .def("map", &WorkerMemory::map, nb::rv_policy::reference_internal)
       .def("select", &WorkerMemory::select)
       .def("unmap", &WorkerMemory::unmap);
+  module.def("keep_freed_memory", [] {
+    ::mallopt(M_MMAP_MAX, 0);
+    ::mallopt(M_TRIM_THRESHOLD, -1);
+  });
   module.def("trim_heap", [] { ::malloc_trim(0); });
 }
 

@@ -11,6 +11,7 @@
 //       [fault=ROLE,PHASE,VERSION,ACTION] [fired]       on device 0; with `fired`, in an earlier run
 //       [staleness=N] [oversample=N] [max_batch=N] [max_filtered=N] [too_few_stops] [eval=ROWS] [samples]
 //                           with `samples`, they are saved
+//       [shadow]
 //       [host_size=N] [spare=N] [nccl]      a job across hosts, with so many of its devices on each
 //   join DEVICE...          their keepers come; and `leave DEVICE` or `cut_off DEVICE`, one goes
 //   row ROW long            an engine keeps that row's samples until `finish ROW`, or until a pause
@@ -85,6 +86,7 @@ Setup setup_from(const Words& words) {
   setup.sampling.max_new_tokens = 100;
   setup.job.reward.timeout = 30s;
   setup.job.update.timeout = 60s;
+  setup.job.update.shadow = scenario::has(words, "shadow");
   setup.job.trainer.timeout = 200s;
   setup.job.trainer.logprob_alarm = 0.1;
   if (scenario::has(words, "retry")) {

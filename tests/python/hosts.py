@@ -122,7 +122,9 @@ class Hosts:
             if message.index in self.wires:
                 self.wires[message.index].close()
             self.wires[message.index] = Wire(body["address"]["endpoint"])
-            self._addresses[message.index] = body["address"] | {"endpoint": self.wires[message.index].endpoint}
+            self._addresses[message.index] = body["address"] | {
+                "endpoint": self.wires[message.index].endpoint
+            }
             self._told[message.index] = []
         return Updated(**body) if isinstance(message, wire.Updated) else message
 

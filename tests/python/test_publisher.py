@@ -76,3 +76,33 @@ def test_fingerprints_match_between_replicas_and_show_any_change():
         assert other[0].values != same.values
     for other in rows(2, 4), rows(6, 6), rows(0, 2, WHOLE.bfloat16()):
         assert fingerprints(c=other)[0].tensors != parts.tensors
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda w: {"other": w},
+        lambda w: {"w": w.clone()},
+        lambda w: {"w": w.view(2, 8)},
+        lambda w: {"w": w.view(torch.int32)},
+        lambda w: {"w": w.T},
+        lambda w: {"w": w.share_memory_()},
+        lambda w: {"w": w, "more": w},
+    ],
+)
+def test_what_is_known_of_the_tensors_is_kept_only_while_nothing_about_them_changes(change):
+    weight = torch.arange(16.0).view(4, 4)
+    publisher = publishing({"w": weight})
+    assert publisher.hold(0, {"w": weight.detach()}, None)
+    changed = change(weight)
+    assert not publisher.hold(0, changed, None)
+    assert offer(publisher).tensors == offer(publishing(changed)).tensors
+    assert fill(publisher, 0, 64) == next(iter(changed.values())).flatten().view(torch.float32).tolist()
+
+
+def test_a_tensor_that_has_to_be_copied_is_copied_each_time():
+    weight = torch.arange(4.0).view(2, 2)
+    publisher = publishing({"w": weight.T})
+    weight += 1
+    publisher.hold(0, {"w": weight.T}, None)
+    assert fill(publisher, 0, 16) == [1, 3, 2, 4]

@@ -9,6 +9,7 @@ from servers import NO_COMPILER, interpreter_of
 
 SHORT, LONG, PROMPTS, SAMPLES, STEPS, STALENESS = 6, 300, 8, 2, 12, 2
 LENGTHS = [LONG if row % 32 == 0 else SHORT for row in range(PROMPTS * STEPS)]
+SHADOW = "update.mode=shadow"
 
 # An answer that was cut and scored all the same would raise.
 REWARD = """
@@ -50,6 +51,12 @@ def rows_of(file):
     [
         pytest.param(["cluster.offload=always"], id="taking turns"),
         pytest.param(["cluster.devices=2", "cluster.placement=separate"], id="separate"),
+        pytest.param(["cluster.devices=2", "cluster.placement=separate", SHADOW], id="shadow"),
+        pytest.param(
+            ["cluster={device: cuda, devices: 2, devices_per_gpu: 2, placement: separate}", SHADOW],
+            id="shadow on a GPU",
+            marks=pytest.mark.gpu,
+        ),
         pytest.param(
             [
                 "cluster.devices=3",
@@ -73,7 +80,12 @@ def rows_of(file):
     ],
 )
 def test_long_answers_carry_over_and_are_trained_whole_within_the_bound(tmp_path, job_file, overrides):
-    assert_partial_rollouts(Job(tmp_path, *overrides, file=job_file).finish())
+    job = Job(tmp_path, *overrides, file=job_file).finish()
+    assert_partial_rollouts(job)
+    if SHADOW in overrides:
+        assert job.phases(3) == ["restore:skipped", "copy", "finalize", "verify", "continue_generation"]
+        assert [row["version"] for row in job.events("swap")] == list(range(STEPS + 1))
+        assert any(row["recomputed_tokens"] for row in job.events("swap"))
 
 
 @pytest.mark.engines

@@ -25,7 +25,14 @@ QUANTIZED = {
 }
 
 
-@pytest.fixture(scope="module", params=[*TRANSPORTS, pytest.param(QUANTIZED, id="quantized_sharded"), pytest.param(QUANTIZED | {"hosts": ["a", "b"]}, id="stream_quantized_sharded", marks=full)])
+@pytest.fixture(
+    scope="module",
+    params=[
+        *TRANSPORTS,
+        pytest.param(QUANTIZED, id="quantized_sharded"),
+        pytest.param(QUANTIZED | {"hosts": ["a", "b"]}, id="stream_quantized_sharded", marks=full),
+    ],
+)
 def started(request, tmp_path_factory):
     """The faults are those of the engine's last rank alone."""
     last = request.param["sizes"].ranks - 1 if "sizes" in request.param else 0
@@ -78,7 +85,9 @@ def test_a_worker_that_fails_a_bucket_is_named_with_it_and_the_retry_sends_every
         (failed,) = rig.replies_to(rig.send(UpdateWeights(rig.version), ranks=[last]), [last])
     # A mirror reads the trainer in buckets of its own.
     bucket = re.search(r"bucket \d+", failed.message)[0] if rig.hosts else "bucket 3"
-    assert failed.message.startswith(f"worker {last} failed in phase copy of version 2: {bucket} did not arrive")
+    assert failed.message.startswith(
+        f"worker {last} failed in phase copy of version 2: {bucket} did not arrive"
+    )
     rig.assert_gate_is_shut(bucket, rank=last)
     rig.do(wire.PauseGeneration(rig.version))
     assert rig.replies_to(rig.send(UpdateWeights(rig.version)))[last].traffic == whole

@@ -251,7 +251,9 @@ QUANTIZED = {"quantization_config": int_config(symmetric=False), "sizes": parall
     ("settings", "hosts"),
     [
         pytest.param(SHARDED | QUANTIZED, ["a", "b"], id="quantized"),
-        pytest.param({"separate": True, "dtype": "float32", "bucket_bytes": 5000}, ["a", "a"], id="fp32_one_host"),
+        pytest.param(
+            {"separate": True, "dtype": "float32", "bucket_bytes": 5000}, ["a", "a"], id="fp32_one_host"
+        ),
     ],
 )
 def test_a_stream_gives_the_arenas_that_the_other_transports_give(tmp_path, device, settings, hosts):

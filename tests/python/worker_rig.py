@@ -41,7 +41,9 @@ TRANSPORTS = [
     pytest.param({"device": "cpu", "separate": True}, id="shared_memory_between_workers"),
     pytest.param({"device": "cpu"} | SHARDED, id="shared_memory_sharded"),
     pytest.param({"device": "cpu"} | STREAMED, id="stream"),
-    pytest.param({"device": "cpu", "hosts": ["a", "b"]} | SHARDED, id="stream_sharded", marks=pytest.mark.full),
+    pytest.param(
+        {"device": "cpu", "hosts": ["a", "b"]} | SHARDED, id="stream_sharded", marks=pytest.mark.full
+    ),
     pytest.param({"device": "cuda:0"}, id="cuda_ipc", marks=pytest.mark.gpu),
     pytest.param({"device": "cuda:0", "separate": True}, id="nccl", marks=pytest.mark.gpu),
     pytest.param({"device": "cuda:0"} | SHARDED, id="nccl_sharded", marks=pytest.mark.gpu),
@@ -54,7 +56,7 @@ PROBE = wire.Logprobs(np.arange(24, dtype=np.int32) * 7 % 16, np.arange(16, dtyp
 _FIELDS = {
     "Start": """device threads python spill_folder model_folder dtype manifest quantization_config moe_layout
         max_batch asleep bucket_bytes timeout_s digest probe probe_tolerance faults engine trainer source
-        feeds trainer_command trainer_directory engine_rank other_sources server streaming""",
+        feeds trainer_command trainer_directory engine_rank other_sources server streaming shadow""",
     "PhaseEnded": "version phase status seconds",
     "FaultFired": "fault",
     "ProcessExited": "role clean how killed",
@@ -105,7 +107,15 @@ def part_of(tensor, rank, ranks):
 
 class WorkerRig:
     def __init__(
-        self, model_folder, device="cpu", separate=False, sizes=None, sharded_trainer=False, hosts=None, replicas=1, **settings
+        self,
+        model_folder,
+        device="cpu",
+        separate=False,
+        sizes=None,
+        sharded_trainer=False,
+        hosts=None,
+        replicas=1,
+        **settings,
     ):
         """Each engine rank has a trainer rank. With `separate`, the trainer is behind the last worker.
 
@@ -136,7 +146,10 @@ class WorkerRig:
         self._publishers = [Publisher(torch.device(device), 1) for _ in self._trainer_workers]
         self._serve = lambda rank, request: self._publishers[rank].serve(request)
         self._trainers = [
-            Channel(f"ipc://{self._folder_of(worker)}/worker-{worker}", lambda request, rank=rank: self._serve(rank, request))
+            Channel(
+                f"ipc://{self._folder_of(worker)}/worker-{worker}",
+                lambda request, rank=rank: self._serve(rank, request),
+            )
             for rank, worker in enumerate(self._trainer_workers)
         ]
         skeleton = build_skeleton(model_folder, getattr(torch, settings.get("dtype", "bfloat16")))
@@ -163,6 +176,7 @@ class WorkerRig:
             "trainer_command": [],
             "trainer_directory": "",
             "server": None,
+            "shadow": False,
             "streaming": hosts and {"workers": workers},
         } | settings
 
@@ -171,7 +185,10 @@ class WorkerRig:
 
     def _launch(self, index):
         arguments = [f"--index={index}", f"--coordinator=ipc://{self._sockets.name}/coordinator"]
-        arguments += f"--folder={self._folder_of(index)}", *(self.hosts.arguments_of(index) if self.hosts else ())
+        arguments += (
+            f"--folder={self._folder_of(index)}",
+            *(self.hosts.arguments_of(index) if self.hosts else ()),
+        )
         environment = os.environ | {"NCCL_HOSTID": f"test-{index}"}
         return psutil.Popen(
             [PROGRAMS / "baton-worker", *arguments], env=environment, stdin=subprocess.DEVNULL
@@ -363,10 +380,10 @@ class WorkerRig:
 
     def offer(self, tensors=None):
         """Pauses the engine, with the next version ready to be copied."""
-        self._hold(tensors)
+        self.hold(tensors)
         self.do(wire.PauseGeneration(self.version))
 
-    def _hold(self, tensors):
+    def hold(self, tensors=None):
         self.version += 1
         probe = self.served_logprobs() if self._settings["probe"] else None
         tensors = self.model.state_dict() if tensors is None else tensors
@@ -379,7 +396,7 @@ class WorkerRig:
         if sleep:
             self.do(wire.Sleep(self.version + 1, TAGS))
             self.do(wire.WakeUp(self.version + 1, ["weights"]))
-        self._hold(tensors)
+        self.hold(tensors)
         return self.retry()
 
     def retry(self):

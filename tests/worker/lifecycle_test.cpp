@@ -1,8 +1,8 @@
 // Runs the scripts in scenarios/. The engine's side does each step at once, unless a script says otherwise:
 //
-//   worker [config=JSON] [asleep] [no_digest] [no_probe] [fault=PHASE:VERSION:ACTION[:ROLE]]
+//   worker [config=JSON] [asleep] [no_digest] [no_probe] [shadow] [fault=PHASE:VERSION:ACTION[:ROLE]]
 //   pause_generation V [abort] | update_weights V | continue_generation V | sleep V TAG... [keep]
-//   wake_up V TAG... | generate | status | quietly COMMAND... | install V
+//   wake_up V TAG... | generate | status | drop_shadow | quietly COMMAND... | install V
 //   break ACTION | stall ACTION | unstall | wait SECONDS | engine_dies
 
 #include "worker/lifecycle.hpp"
@@ -27,7 +27,7 @@ LifecycleSettings settings_from(const Words& words) {
   LifecycleSettings settings{
       0,
       {weights::parse_quantization_config(scenario::option(words, "config", "null")),
-       !has(words, "no_digest"), !has(words, "no_probe")},
+       !has(words, "no_digest"), !has(words, "no_probe"), has(words, "shadow")},
       has(words, "asleep"),
       std::chrono::seconds(60),
       {},
@@ -48,6 +48,9 @@ Message request_from(const Words& words) {
   const std::string& verb = words[0];
   if (verb == "generate" || verb == "status") {
     return verb == "status" ? Message(Status{}) : Message(Generate{});
+  }
+  if (verb == "drop_shadow") {
+    return DropShadow{};
   }
   const Version version{std::stoi(words.at(1))};
   std::vector<Tag> tags;
@@ -135,7 +138,8 @@ class Stage {
   }
 
   void perform(const Perform& step) {
-    lines_.push_back(fmt::format("do {}{}", name_of(step.action), step.sabotage ? " with the fault" : ""));
+    lines_.push_back(fmt::format("do {}{}{}", name_of(step.action), step.arena == 1 ? " on arena 1" : "",
+                                 step.sabotage ? " with the fault" : ""));
     if (step.action == stalling_) {
       stalling_.reset();
       stalled_.push_back(step.step);

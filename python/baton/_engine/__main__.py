@@ -4,15 +4,20 @@ import sys
 
 from baton._channel import Channel
 from baton._engine.engine import Engine
-from baton._memory import return_free_memory
+from baton._memory import keep_freed_memory, return_free_memory
 from baton._messages import Error, Hello
 from baton._native import WorkerMemory
+
+
+def _open_arena(socket_path: str, device: str) -> WorkerMemory:
+    keep_freed_memory(device)
+    return WorkerMemory(socket_path, "arena", device)
 
 
 def main(endpoint: str, index: int) -> None:
     engine = Engine(
         reply=lambda request_id, body: channel.reply(request_id, body),
-        open_arena=lambda socket_path, device: WorkerMemory(socket_path, "arena", device),
+        open_arena=_open_arena,
         return_free_memory=return_free_memory,
     )
     channel: Channel = Channel(endpoint, engine.handle)

@@ -42,7 +42,12 @@ class Lockstep:
     """Starts paused. Answers each request through `reply`."""
 
     def __init__(
-        self, model: PreTrainedModel, max_batch: int, crew: Crew, reply: Callable[[int, Message], None], select_arena: Callable[[int], None]
+        self,
+        model: PreTrainedModel,
+        max_batch: int,
+        crew: Crew,
+        reply: Callable[[int, Message], None],
+        select_arena: Callable[[int], None],
     ) -> None:
         self.paused = True
         self._select_arena, self._served_arena = select_arena, 0

@@ -7,18 +7,23 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from baton._grpo.packing import Packed, pack
 
-def response_logits(model: PreTrainedModel, tokens: Tensor, response_mask: Tensor) -> Tensor:
+
+def response_logits(
+    model: PreTrainedModel, tokens: Tensor, response_mask: Tensor, groups: Tensor | None = None
+) -> Tensor:
     """The logits that predict `tokens[response_mask]`, as [response tokens, vocabulary]."""
-    predicts_response = response_mask[:, 1:]
+    packed = None if groups is None else pack(model.config, tokens, response_mask, groups)
+    # Padding follows each sample, where causal attention cannot see it, so no mask is needed.
+    packed = packed or Packed({"input_ids": tokens[:, :-1]}, response_mask[:, 1:].flatten().nonzero()[:, 0])
 
     def keep_needed_positions(_head: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-        return inputs[0][predicts_response].unsqueeze(0)
+        return inputs[0].flatten(0, 1).index_select(0, packed.predictors).unsqueeze(0)
 
     # A hook, so that whatever the model does after its head, such as scaling or capping, still happens.
     with model.get_output_embeddings().register_forward_pre_hook(keep_needed_positions):
-        # Padding follows each sample, where causal attention cannot see it, so no mask is needed.
-        logits: Tensor = model(input_ids=tokens[:, :-1], use_cache=False).logits
+        logits: Tensor = model(**packed.inputs, use_cache=False).logits
     return logits.squeeze(0)
 
 

@@ -16,7 +16,7 @@ from baton._grpo.metrics import TokenMeans
 from baton._grpo.objective import clipped_loss, kl_estimate, tapered_weights
 from baton._grpo.ranks import max_over_ranks, sharded_gradient_norm, sum_gradients, sum_over_ranks
 from baton._grpo.sharding import load_sharded
-from baton._grpo.shares import MicroBatch, cut_share
+from baton._grpo.shares import MicroBatch, cut_share, set_apart_without_advantage
 
 
 class Learner:
@@ -47,6 +47,12 @@ class Learner:
             vocabulary,
             self._sharded,
         )
+        # A KL term has a gradient on every sample, and sharded ranks must all make the same passes.
+        skips = self.reference is None and not self._sharded
+        if skips:
+            updates = [
+                [each for part in parts for each in set_apart_without_advantage(part)] for parts in updates
+            ]
         counts = [sum(len(part.advantages) for part in parts) for parts in updates]
         counts = sum_over_ranks(torch.tensor(counts, dtype=torch.int64, device=self._device)).tolist()
         # Later optimizer steps run on weights that have moved, so their samples meet the starting ones now.
@@ -59,7 +65,8 @@ class Learner:
         means, norms = TokenMeans(self._device), []
         for parts, count in zip(updates, counts, strict=True):
             for part in parts:
-                self._backward(part, start_logprobs.get(part), count, means)
+                with torch.set_grad_enabled(not skips or bool(part.advantages.any())):
+                    self._backward(part, start_logprobs.get(part), count, means)
             norms.append(self._step_optimizer(batch.step, means.own_sum("loss")))
         return means.over_ranks() | {"grad_norm": sum(norms) / len(norms)}
 
@@ -83,7 +90,7 @@ class Learner:
 
     def _distributions(self, model: PreTrainedModel, part: MicroBatch) -> Tensor:
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._autocast):
-            logits = response_logits(model, part.tokens, part.response_mask)
+            logits = response_logits(model, part.tokens, part.response_mask, part.groups)
         return (logits.float() / part.temperature).log_softmax(dim=-1)
 
     def _backward(
@@ -117,7 +124,8 @@ class Learner:
             loss = loss + self._settings["kl_coefficient"] * kl
             means.add("kl", kl)
         means.add("loss", loss)
-        (loss.sum() / tokens_in_update).backward()
+        if torch.is_grad_enabled():
+            (loss.sum() / tokens_in_update).backward()
 
     def _step_optimizer(self, step: int, loss_so_far: Tensor) -> float:
         """Returns the gradient's norm before clipping."""

@@ -12,6 +12,8 @@ from baton._grpo.ranks import max_over_ranks
 # What a micro-batch may hold when the job gives no size. Several FP32 copies of the logits are alive at once.
 _MOST_TOKENS = 4096
 _MOST_LOGITS = 1 << 27
+# Fewer samples than this share are not worth a pass of their own.
+_LEAST_SET_APART = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +22,7 @@ class MicroBatch:
 
     tokens: Tensor
     response_mask: Tensor
+    groups: Tensor
     sampled_logprobs: Tensor
     stale: Tensor
     """Whether older weights sampled the token than those that the step begins with."""
@@ -50,6 +53,23 @@ def cut_share(
     return [parts[start : start + per_step] for start in range(0, most_parts, per_step)]
 
 
+def set_apart_without_advantage(part: MicroBatch) -> list[MicroBatch]:
+    """The same samples, with those whose advantage is 0 in a micro-batch of their own if they are many."""
+    sample_of_token = part.response_mask.nonzero()[:, 0]
+    teaches = torch.zeros_like(part.groups, dtype=torch.bool)
+    teaches[sample_of_token[part.advantages != 0]] = True
+    if not 0 < int(teaches.sum()) <= (1 - _LEAST_SET_APART) * len(teaches):
+        return [part]
+
+    def only(samples: Tensor) -> MicroBatch:
+        tokens = samples[sample_of_token]
+        by_sample = part.tokens[samples], part.response_mask[samples], part.groups[samples]
+        by_token = part.sampled_logprobs[tokens], part.stale[tokens], part.advantages[tokens]
+        return MicroBatch(*by_sample, *by_token, part.temperature)
+
+    return [only(teaches), only(~teaches)]
+
+
 def _affordable_size(batch: Batch, vocabulary: int) -> int:
     if not len(batch):
         return 1
@@ -61,7 +81,9 @@ def _affordable_size(batch: Batch, vocabulary: int) -> int:
 def _idle(batch: Batch) -> MicroBatch:
     """Its passes make every collective of a real one, and add nothing to the gradient or the metrics."""
     tokens, nothing = batch.tokens.new_zeros(1, 2), batch.logprobs.new_zeros(0)
-    return MicroBatch(tokens, tokens.bool(), nothing, nothing.bool(), nothing, batch.temperature)
+    return MicroBatch(
+        tokens, tokens.bool(), tokens[:, 0], nothing, nothing.bool(), nothing, batch.temperature
+    )
 
 
 def _micro_batch(batch: Batch, advantages: Tensor, samples: slice) -> MicroBatch:
@@ -70,6 +92,7 @@ def _micro_batch(batch: Batch, advantages: Tensor, samples: slice) -> MicroBatch
     return MicroBatch(
         tokens=batch.tokens[samples, :width],
         response_mask=mask,
+        groups=batch.groups[samples],
         sampled_logprobs=batch.logprobs[samples, :width][mask],
         stale=batch.versions[samples, :width][mask] < batch.step - 1,
         advantages=advantages[samples, None].expand_as(mask)[mask],

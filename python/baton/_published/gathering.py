@@ -20,7 +20,7 @@ class Gathering:
     """If any tensor is sharded, every method is a collective: all ranks make the same calls in one order."""
 
     def __init__(self, tensors: Mapping[str, Tensor], device: torch.device) -> None:
-        self.sharded = any(isinstance(tensor, DTensor) for tensor in tensors.values())
+        self.sharded = any(issubclass(kind, DTensor) for kind in {*map(type, tensors.values())})
         self.tensors = tensors
         self._device = device
 
