@@ -46,8 +46,9 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
                                               testing::Optional(testing::FieldsAre(12, true)), true, false));
   EXPECT_THAT(job.schedule, testing::FieldsAre(5, 2, 6));
   EXPECT_THAT(job.eval, testing::FieldsAre(testing::ElementsAre("a", "b"), 3, 4, 0.2, 0.5));
-  EXPECT_THAT(job.cluster,
-              testing::FieldsAre(2, 1, std::nullopt, DeviceKind::cpu, Offload::always, 512U << 20U, 2h));
+  EXPECT_THAT(job.cluster, testing::FieldsAre(2, 1, std::nullopt, DeviceKind::cpu, Offload::always,
+                                              512U << 20U, 2h, Launcher::local, 0, std::nullopt, std::nullopt,
+                                              testing::_, Transport::automatic));
   EXPECT_TRUE(job.trainer.command.empty());
   EXPECT_EQ(job.trainer.timeout, 3s);
   EXPECT_EQ(job.trainer.logprob_alarm, 0.5);
@@ -55,15 +56,17 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
                                                    9, true, 0.04, (root_ / "jobs/tiny").native()));
   EXPECT_THAT(job.engine,
               testing::FieldsAre("transposed", 10, HasSubstr(R"("ep":2)"), testing::Eq(std::nullopt)));
-  EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192));
+  EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192, false));
   EXPECT_THAT(job.recovery, testing::Optional(testing::FieldsAre(0, 7, 1)));
   ASSERT_EQ(job.faults.size(), 1);
   EXPECT_THAT(job.faults[0],
               testing::FieldsAre(protocol::Phase::wake, 1, protocol::Version{5}, protocol::FaultAction::delay,
                                  0.2, protocol::PeerRole::engine));
   EXPECT_EQ(load(kMinimal, {"cluster.device=cuda"}).job.cluster.device, DeviceKind::cuda);
-  EXPECT_THAT(load(kMinimal).job.cluster, testing::FieldsAre(1, 1, std::nullopt, DeviceKind::automatic,
-                                                             Offload::automatic, std::nullopt, 10min));
+  EXPECT_THAT(
+      load(kMinimal).job.cluster,
+      testing::FieldsAre(1, 1, std::nullopt, DeviceKind::automatic, Offload::automatic, std::nullopt, 10min,
+                         Launcher::local, 0, std::nullopt, std::nullopt, testing::_, Transport::automatic));
 }
 
 TEST_F(Resolution, AJobThatWasResolvedForFormatOneStillLoads) {
