@@ -144,7 +144,7 @@ def test_a_delta_is_never_built_on_a_damaged_base(rig, worker):
 
 
 def test_a_mirror_that_is_damaged_before_it_is_read_fails_the_copy(rig):
-    nudge(rig)
+    replace_all(rig)
     update(rig, [DEPOT])
     damage_mirror(rig, DEPOT)
     assert "in the mirror of worker 1 on c is damaged" in catch_up(rig, NEIGHBOUR)[0].message
@@ -192,6 +192,7 @@ def test_a_round_that_is_gone_or_never_was_is_refused_and_disturbs_no_other(rig)
     rig.hosts.round, rig.hosts.chain = now + 1, [FAR]
     assert f"worker 4 on a did not read its trainer in round {now + 1}" in catch_up(rig, FAR)[0].message
     rig.hosts.round, rig.hosts.chain = now, [RELAY, DEPOT]
+    assert ask(rig, NEIGHBOUR, wire.PauseGeneration(rig.version)) == wire.Ok()
     assert catch_up(rig, NEIGHBOUR)[0].streamed["bytes"] == 0
     rig.hosts.round = now + 1
 

@@ -107,6 +107,7 @@ std::string TurnLink::listen(const std::string& ip) {
 
 void TurnLink::accept(const Patience& patience) {
   do {
+    socket_ = {};
     await(listener_, POLLIN, patience);
     socket_ = Descriptor(::accept4(listener_.get(), nullptr, nullptr, kSocketFlags));
     if (!socket_) {
