@@ -89,17 +89,17 @@ void Core::judge() {
     RecoveryRecord record{
         Remedy::retry, {PeerRole::engine, index}, installing(), engine.last_failure, excused};
     engine.was_let_down = engine.was_let_down || excused;
-    if (excused || ++engine.failed_updates <= setup_.job.recovery->update_retries) {
-      if (std::exchange(engine.shadow, Shadow::empty) != Shadow::failed) {
-        engines_.set(engine, Health::due);
-      }
-      effects_.emplace_back(std::move(record));
-    } else if (placement().servers && std::exchange(engine.was_let_down, false)) {
+    if (!excused && placement().servers && std::exchange(engine.was_let_down, false)) {
       // A server that was left within an update fails all later ones.
       record.remedy = Remedy::restart;
       record.excused = true;
       effects_.emplace_back(std::move(record));
       stop_engine(index, /*with_workers=*/false);
+    } else if (excused || ++engine.failed_updates <= setup_.job.recovery->update_retries) {
+      if (std::exchange(engine.shadow, Shadow::empty) != Shadow::failed) {
+        engines_.set(engine, Health::due);
+      }
+      effects_.emplace_back(std::move(record));
     } else {
       replace_engine(index, engine.last_failure, /*with_workers=*/false);
     }

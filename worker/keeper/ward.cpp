@@ -20,7 +20,9 @@ Ward::Ward(process::Children& children, std::filesystem::path folder, const Invi
   if (shares_gpu) {
     command_.arguments.emplace_back("--shares-gpu");
   }
-  if (const auto interface = interface_with(own_address_toward(invitation.address))) {
+  const std::string address = own_address_toward(invitation.address);
+  command_.environment["BATON_HOST_ADDRESS"] = address;
+  if (const auto interface = interface_with(address)) {
     // Without the sign, NCCL takes every interface whose name begins so.
     for (const auto& [name, value] :
          {std::pair{"GLOO_SOCKET_IFNAME", *interface}, {"NCCL_SOCKET_IFNAME", "=" + *interface}}) {

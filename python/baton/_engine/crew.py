@@ -1,21 +1,19 @@
 """The ranks of one engine, and the small messages that keep them in step.
 
-These go over Unix sockets of their own. Unlike a collective, a socket can be watched together with the
+These go over sockets of their own. Unlike a collective, a socket can be watched together with the
 worker's, and tells which rank is late or gone.
 """
 
-import socket
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import timedelta
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
 from msgspec import Struct, msgpack
 from torch._C._distributed_c10d import Store
 
+from baton._engine.meeting import AbsentError, meet
 from baton._engine.votes import Vote
 
 # How long a rank whose collective has failed listens for the cause.
@@ -55,26 +53,10 @@ class Crew:
         self._peers: dict[Connection, int] = {}
 
     def connect(self, store: Store, socket_path: str, timeout_s: float) -> None:
-        keys = [f"crew/{rank}" for rank in range(self.ranks)]
-        # An engine that was killed while it waited here has left its socket.
-        Path(socket_path).unlink(missing_ok=True)
-        with socket.create_server(socket_path, family=socket.AF_UNIX, backlog=self.ranks) as server:
-            server.settimeout(timeout_s)
-            store.set(keys[self.rank], socket_path)
-            with suppress(RuntimeError):
-                store.wait(keys, timedelta(seconds=timeout_s))
-            if absent := [rank for rank, key in enumerate(keys) if not store.check([key])]:
-                raise self._disband(f"waited {timeout_s:g}s for {name_ranks(absent)} to start")
-            for rank in range(self.rank):
-                with socket.socket(socket.AF_UNIX) as client:
-                    client.connect(store.get(keys[rank]))
-                    peer = Connection(client.detach())
-                peer.send_bytes(b"%d" % self.rank)
-                self._peers[peer] = rank
-            for _ in range(self.rank + 1, self.ranks):
-                peer = Connection(server.accept()[0].detach())
-                self._peers[peer] = int(peer.recv_bytes())
-        Path(socket_path).unlink()
+        try:
+            self._peers = meet(store, self.rank, self.ranks, socket_path, timeout_s)
+        except AbsentError as error:
+            raise self._disband(f"waited {timeout_s:g}s for {name_ranks(error.ranks)} to start") from error
 
     @property
     def descriptors(self) -> list[int]:
