@@ -19,7 +19,7 @@ def measure(case: str) -> dict[str, object]:
         run_dir = Path(name) / "run"
         settings = {
             "run_dir": str(run_dir),
-            "rollout": {"prompts": 1, "samples_per_prompt": 1, "max_new_tokens": 1},
+            "rollout": {"prompts": 1, "samples_per_prompt": 2, "max_new_tokens": 1},
             "schedule": {"steps": 2 * ROUNDS},
             "cluster": {
                 "launcher": "external",

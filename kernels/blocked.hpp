@@ -23,4 +23,11 @@ BATON_PORTABLE std::uint64_t canonical_row(Role role, std::uint64_t rows, std::u
   return (up ? rows / 2 : 0) + unshuffled / 2;
 }
 
+/// The inverse of canonical_row.
+BATON_PORTABLE std::uint64_t runtime_row(Role role, std::uint64_t rows, std::uint64_t row) {
+  const std::uint64_t unshuffled = role == Role::w2 ? row : row < rows / 2 ? 2 * row + 1 : 2 * row - rows;
+  const std::uint64_t t = unshuffled % kShuffleRows;
+  return unshuffled - t + 8 * (t % 4) + t / 4;
+}
+
 }  // namespace baton::kernels

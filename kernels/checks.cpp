@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "kernels/blocked.hpp"
+
 namespace baton::kernels {
 namespace {
 
@@ -64,13 +66,47 @@ struct Item {
   }
 };
 
+void require_room(std::size_t digests, std::size_t transfers) {
+  if (digests != transfers) {
+    throw std::invalid_argument(
+        fmt::format("there is room for {} digests, but {} transfers", digests, transfers));
+  }
+}
+
 }  // namespace
 
-void check(std::span<const Transfer> transfers, std::span<const TransferDigests> digests) {
-  if (!digests.empty() && digests.size() != transfers.size()) {
-    throw std::invalid_argument(
-        fmt::format("there is room for {} digests, but {} transfers", digests.size(), transfers.size()));
+void check(std::span<const BlockedTransfer> transfers, std::span<const TransferDigests> digests) {
+  require_room(digests.size(), digests.empty() ? 0 : transfers.size());
+  for (Item item{"transfer", 0}; item.index < transfers.size(); ++item.index) {
+    const auto& [transfer, shape, first] = transfers[item.index];
+    item.require_none(layout_obstacle(shape, Layout::blocked));
+    if (transfer.to != shape.dtype || !can_convert(transfer.from, transfer.to)) {
+      item.refuse("cannot convert {} for a matrix of {}", name_of(transfer.from), name_of(shape.dtype));
+    }
+    item.require_apart(
+        item.buffer("source", transfer.source, transfer.from, {transfer.elements, 1}),
+        item.buffer("destination", transfer.destination, shape.dtype, {shape.rows, shape.columns}));
+    if (const std::uint64_t all = shape.rows * shape.columns;
+        first > all || transfer.elements > all - first) {
+      item.refuse("{} elements from {} on do not fit in the matrix", transfer.elements, first);
+    }
   }
+}
+
+void check(std::span<const BlockedRead> matrices, std::span<const Digest> digests) {
+  require_room(digests.size(), 2 * matrices.size());
+  for (Item item{"matrix", 0}; item.index < matrices.size(); ++item.index) {
+    const auto& [matrix, shape, halves] = matrices[item.index];
+    item.require_none(layout_obstacle(shape, Layout::blocked));
+    item.buffer("source", matrix, shape.dtype, {shape.rows, shape.columns});
+    if ((halves[0].position | halves[1].position) % kPieceBytes != 0) {
+      item.refuse("a half does not start at a multiple of {} bytes", kPieceBytes);
+    }
+  }
+}
+
+void check(std::span<const Transfer> transfers, std::span<const TransferDigests> digests) {
+  require_room(digests.size(), digests.empty() ? 0 : transfers.size());
   for (Item item{"transfer", 0}; item.index < transfers.size(); ++item.index) {
     const Transfer& transfer = transfers[item.index];
     if (!can_convert(transfer.from, transfer.to)) {

@@ -47,6 +47,8 @@ struct Relayout {
   Layout layout;
 };
 
+class FusedKernels;
+
 /// Every call takes a whole list and returns when its results are in memory. All back ends give the same
 /// bytes. Bad arguments throw std::invalid_argument before anything is written. Not thread-safe.
 class Kernels {
@@ -62,6 +64,9 @@ class Kernels {
   /// Both throw UnquantizableWeight for the first bad item, and then leave all outputs unspecified.
   virtual void quantize_int(std::span<const IntQuantization> items) = 0;
   virtual void quantize_fp8(std::span<const Fp8Quantization> items) = 0;
+
+  /// Null where the back end has none.
+  virtual FusedKernels* fused() { return nullptr; }
 };
 
 std::unique_ptr<Kernels> make_reference_kernels();

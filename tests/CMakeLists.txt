@@ -22,5 +22,5 @@ baton_test(weights baton_weights
   weights/window_test.cpp)
 baton_test(worker "baton_worker;baton_scenario"
   worker/arena_test.cpp worker/lifecycle_test.cpp worker/relay_test.cpp worker/backlog_test.cpp
-  worker/sharded_update_test.cpp worker/turns_test.cpp)
+  worker/fused_test.cpp worker/sharded_update_test.cpp worker/turns_test.cpp)
 target_compile_options(worker_test PRIVATE -ffp-contract=off)

@@ -1,6 +1,6 @@
 baton_library(worker
-  agent.cpp arena.cpp gate.cpp intake.cpp lifecycle.cpp loan.cpp memory_server.cpp peers.cpp relay.cpp
-  remote_source.cpp scale_share.cpp sources.cpp staging.cpp steps.cpp supervisor.cpp torch_engine.cpp
+  agent.cpp arena.cpp blocked_experts.cpp gate.cpp intake.cpp lifecycle.cpp loan.cpp memory_server.cpp
+  peers.cpp relay.cpp remote_source.cpp scale_share.cpp sources.cpp staging.cpp steps.cpp supervisor.cpp torch_engine.cpp
   weight_copy.cpp workbench.cpp
   hosts/directory.cpp
   server/backlog.cpp server/call.cpp server/caller.cpp server/http.cpp server/input_checks.cpp

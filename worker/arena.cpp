@@ -38,6 +38,9 @@ Arena::Arena(const weights::Shard& shard, const weights::Destinations& destinati
       add_reads(destinations.targets[index], index, turned);
     }
   }
+  if (kernels.fused() != nullptr) {
+    fused_ = BlockedExperts::of(shard, destinations, moe_layout, region_->data());
+  }
 }
 
 Arena::Turned Arena::add_matrix(const weights::Turning& turning, std::uint64_t offset,
@@ -128,6 +131,10 @@ void Arena::finalize() {
 std::vector<kernels::Digest> Arena::read_back() {
   std::vector<kernels::Digest> digests(targets_);
   add_digests(plain_reads_, digests);
+  if (fused_) {
+    fused_->add_digests(*kernels_.fused(), digests);
+    return digests;
+  }
   for (const Turn& turn : turns_) {
     kernels_.to_canonical(turn.canonical_to_scratch);
     add_digests(turn.reads, digests);

@@ -9,6 +9,7 @@
 #include "memory/region.hpp"
 #include "weights/destinations.hpp"
 #include "weights/working_memory.hpp"
+#include "worker/blocked_experts.hpp"
 
 namespace baton::worker {
 
@@ -34,8 +35,11 @@ class Arena {
   /// Gives the memory back, keeping its contents in a nameless file in `folder`.
   void park(const std::filesystem::path& folder);
 
-  /// Every byte is about to be written in its checkpoint form, so none need be turned back.
-  void overwrite() { finalized_ = false; }
+  /// Null unless a copy can write the experts as the engine reads them, which leaves finalize nothing to do.
+  const BlockedExperts* fused_experts() const { return fused_ ? &*fused_ : nullptr; }
+  /// Every byte is about to be written, so none need be turned back: `fused_experts` as such, if there are
+  /// any, and all else in its checkpoint form.
+  void overwrite() { finalized_ = fused_.has_value(); }
   /// Each of these two changes nothing when repeated.
   void to_canonical();
   void finalize();
@@ -77,6 +81,7 @@ class Arena {
   std::unique_ptr<memory::Region> region_;
   Reads plain_reads_;
   std::vector<Turn> turns_;
+  std::optional<BlockedExperts> fused_;
   bool finalized_ = false;
   int half_ = 0;
   /// Absent until there is another half.

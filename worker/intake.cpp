@@ -11,13 +11,14 @@ using weights::Runs;
 
 Intake::Intake(const weights::Shard& shard, const weights::Destinations& destinations, memory::Region& arena,
                Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device,
-               bool digest)
+               bool digest, const BlockedExperts* fused)
     : destinations_(destinations),
       staging_(staging),
       kernels_(std::move(kernels)),
       workbench_(destinations, arena, *kernels_, device,
                  weights::workbench_bytes(shard, staging.bucket_bytes)),
-      digest_(digest) {}
+      digest_(digest),
+      fused_(fused) {}
 
 template <class Visit>
 void Intake::for_each_run(const weights::Plan& plan, std::size_t bucket, const Visit& visit) const {
@@ -64,6 +65,8 @@ void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
     workbench_.write_shapes(window_, *ledger_);
   }
   transfers_.clear();
+  blocked_.clear();
+  owners_.clear();
   const bool is_lent = loan_ && bucket < plan_->trainer_buckets;
   for_each_run(*plan_, bucket, [&](const Piece& piece, const Runs& run, std::uint64_t offset) {
     const weights::Target& target = destinations_.targets[piece.target];
@@ -73,17 +76,20 @@ void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
                                       : staging_.region->data() + offset;
     transfers_.push_back({source, piece.repeat ? nullptr : destination, run.length, piece.source_dtype,
                           target.dtype, target.key, run.to});
+    if (fused_ != nullptr && fused_->has(piece.target) && !piece.repeat) {
+      fused_->redirect(transfers_.back(), piece.target, blocked_);
+      owners_.resize(blocked_.size(), transfers_.size() - 1);
+      transfers_.back().elements = 0;
+    }
   });
   if (digest_ && sent.size() != transfers_.size()) {
     throw std::runtime_error(fmt::format("the trainer gave {} digests for the {} pieces of bucket {}",
                                          sent.size(), transfers_.size(), bucket));
   }
-  seen_.assign(transfers_.size(), {});
   // Tied sources are compared by their digests, so they need them even where the job does not.
   const bool digests = digest_ || !plan_->repeats.empty();
   const std::optional<std::size_t> round = plan_->buckets[bucket].completes;
-  kernels_->transfer(transfers_, std::span(seen_).first(digests ? seen_.size() : 0),
-                     round ? kernels::Reuse::soon : kernels::Reuse::late);
+  carry_out(digests, round ? kernels::Reuse::soon : kernels::Reuse::late);
   std::size_t index = 0;
   for_each_run(*plan_, bucket, [&](const Piece& piece, const Runs& run, std::uint64_t /*offset*/) {
     ledger_->record(piece, run, digest_ ? sent[index] : seen_[index].read, seen_[index]);
@@ -91,6 +97,20 @@ void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
   });
   if (round) {
     workbench_.quantize(destinations_.rounds[*round], *ledger_);
+  }
+}
+
+void Intake::carry_out(bool digests, kernels::Reuse reuse) {
+  seen_.assign(transfers_.size(), {});
+  kernels_->transfer(transfers_, std::span(seen_).first(digests ? seen_.size() : 0), reuse);
+  if (blocked_.empty()) {
+    return;
+  }
+  std::vector<kernels::TransferDigests> parts(digests ? blocked_.size() : 0);
+  kernels_->fused()->transfer_blocked(blocked_, parts);
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    seen_[owners_[part]].read += parts[part].read;
+    seen_[owners_[part]].converted += parts[part].converted;
   }
 }
 

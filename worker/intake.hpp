@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "worker/blocked_experts.hpp"
 #include "worker/lifecycle.hpp"
 #include "worker/loan.hpp"
 #include "worker/staging.hpp"
@@ -14,17 +15,18 @@ namespace baton::worker {
 /// Moves buckets from the staging buffer into the arena, and keeps the ledger of what it wrote.
 class Intake {
  public:
-  /// The destinations, the arena and the staging buffer outlive it.
+  /// The destinations, the arena and the staging buffer outlive it. So do any `fused` experts, which it
+  /// writes in their layout.
   Intake(const weights::Shard& shard, const weights::Destinations& destinations, memory::Region& arena,
-         Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device, bool digest);
+         Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device, bool digest,
+         const BlockedExperts* fused = nullptr);
 
   /// These two read nothing that changes, so any thread may call them.
   std::shared_ptr<const weights::Plan> make_plan(std::span<const weights::Offer> offers,
                                                  bool is_lent = false) const;
   protocol::Fill fill_request(const weights::Plan& plan, protocol::Version version, std::size_t bucket) const;
 
-  /// The arena must be in the form that a checkpoint has, as pieces are written as they come. With a
-  /// loan, the trainer's pieces are read from there.
+  /// With a loan, the trainer's pieces are read from there.
   void begin(std::shared_ptr<const weights::Plan> plan, std::shared_ptr<const Loan> loan = nullptr);
   /// Takes buckets in the plan's order. `sent` has the sender's digests, if `fill_request` asked for them.
   void absorb(std::size_t bucket, std::span<const kernels::Digest> sent);
@@ -41,16 +43,23 @@ class Intake {
   template <class Visit>
   void for_each_run(const weights::Plan& plan, std::size_t bucket, const Visit& visit) const;
 
+  /// Fills `seen_`.
+  void carry_out(bool digests, kernels::Reuse reuse);
+
   const weights::Destinations& destinations_;
   Staging& staging_;
   std::unique_ptr<kernels::Kernels> kernels_;
   Workbench workbench_;
   bool digest_;
+  const BlockedExperts* fused_;
   std::shared_ptr<const weights::Plan> plan_;
   std::shared_ptr<const Loan> loan_;
   std::optional<weights::Ledger> ledger_;
   std::size_t window_ = 0;
   std::vector<kernels::Transfer> transfers_;
+  std::vector<kernels::BlockedTransfer> blocked_;
+  /// For each of those, the transfer that it is part of.
+  std::vector<std::size_t> owners_;
   std::vector<kernels::TransferDigests> seen_;
 };
 

@@ -45,9 +45,9 @@ TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory
       kernels_(make_kernels(settings_.device, settings_.threads)),
       arena_(shard_, destinations_, layout_for(settings_, shard_), *kernels_, settings_.device,
              staging.bucket_bytes),
-      // The trainer copies at the same time, on the other half of the cores.
       intake_(shard_, destinations_, arena_.region(), staging,
-              make_kernels(settings_.device, settings_.threads / 2), settings_.device, settings_.digest),
+              make_kernels(settings_.device, settings_.threads), settings_.device, settings_.digest,
+              arena_.fused_experts()),
       background_(loop),
       scales_(background_, destinations_, arena_, staging, *kernels_),
       sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
@@ -180,6 +180,8 @@ void TorchEngine::run_on_memory(std::function<void(Outcome&)> work, OnOutcome do
 
 void TorchEngine::finalize(const std::optional<Fault>& sabotage) {
   if (sabotage && sabotage->action == FaultAction::drop) {
+    // The copy may have done this work already.
+    arena_.to_canonical();
     return;
   }
   arena_.finalize();

@@ -42,7 +42,7 @@ struct Range {
 /// The trainer that reads a key. Under any other, the key is refused.
 enum class Reader : std::uint8_t { any, built_in, adamw };
 
-inline constexpr int kMaxDevices = 1024;
+inline constexpr int kMaxDevices = 2048;
 /// In a step, and in flight.
 inline constexpr int kMaxPrompts = 65'536;
 

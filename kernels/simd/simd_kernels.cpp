@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <stdexcept>
 #include <vector>
 
+#include "kernels/blocked.hpp"
 #include "kernels/checks.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/portable.hpp"
@@ -19,25 +21,42 @@ using simd::Range;
 // A call that writes more than this would push its own output out of the cache.
 constexpr std::uint64_t kCachedBytes = 8 << 20;
 
-class SimdKernels final : public Kernels {
+class SimdKernels final : public Kernels, FusedKernels {
  public:
   explicit SimdKernels(unsigned threads) : pool_(threads) {}
 
   void transfer(std::span<const Transfer> transfers, std::span<TransferDigests> digests,
                 Reuse reuse) override {
     check(transfers, digests);
-    std::ranges::fill(digests, TransferDigests{});
+    run_transfers(transfers, std::identity(), digests, [&](const Transfer& transfer, Range elements) {
+      return simd::transfer_elements(transfer, elements, !digests.empty(), reuse);
+    });
+  }
+
+  FusedKernels* fused() override { return this; }
+
+  void transfer_blocked(std::span<const BlockedTransfer> transfers,
+                        std::span<TransferDigests> digests) override {
+    check(transfers, digests);
+    run_transfers(transfers, &BlockedTransfer::transfer, digests,
+                  [&](const BlockedTransfer& transfer, Range elements) {
+                    return simd::transfer_blocked_elements(transfer, elements, !digests.empty());
+                  });
+  }
+
+  void digest_blocked(std::span<const BlockedRead> matrices, std::span<Digest> digests) override {
+    check(matrices, digests);
+    std::ranges::fill(digests, 0);
     schedule_.clear();
-    for (std::size_t i = 0; i < transfers.size(); ++i) {
-      schedule_.add(i, transfers[i].elements, size_of(transfers[i].from));
+    for (std::size_t i = 0; i < matrices.size(); ++i) {
+      const ExpertShape& shape = matrices[i].shape;
+      schedule_.add(i, shape.rows / kShuffleRows * (shape.columns / kPieceElements),
+                    std::uint64_t{kShuffleRows} * kPieceBytes);
     }
-    schedule_.run(pool_, [&](std::size_t item, Range elements) {
-      const TransferDigests part =
-          simd::transfer_elements(transfers[item], elements, !digests.empty(), reuse);
-      if (!digests.empty()) {
-        std::atomic_ref(digests[item].read) += part.read;
-        std::atomic_ref(digests[item].converted) += part.converted;
-      }
+    schedule_.run(pool_, [&](std::size_t item, Range pages) {
+      const auto [upper, lower] = simd::digest_blocked_pages(matrices[item], pages);
+      std::atomic_ref(digests[2 * item]) += upper;
+      std::atomic_ref(digests[2 * item + 1]) += lower;
     });
   }
 
@@ -91,6 +110,24 @@ class SimdKernels final : public Kernels {
   }
 
  private:
+  template <class Item, class TransferOf, class Work>
+  void run_transfers(std::span<const Item> items, TransferOf transfer_of, std::span<TransferDigests> digests,
+                     const Work& work) {
+    std::ranges::fill(digests, TransferDigests{});
+    schedule_.clear();
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      const Transfer& transfer = std::invoke(transfer_of, items[i]);
+      schedule_.add(i, transfer.elements, size_of(transfer.from));
+    }
+    schedule_.run(pool_, [&](std::size_t item, Range elements) {
+      const TransferDigests part = work(items[item], elements);
+      if (!digests.empty()) {
+        std::atomic_ref(digests[item].read) += part.read;
+        std::atomic_ref(digests[item].converted) += part.converted;
+      }
+    });
+  }
+
   template <class Item, class Work>
   void run_quantizer(std::span<const Item> items, const Work& work) {
     std::size_t first_bad = items.size();

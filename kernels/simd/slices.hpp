@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/kernels.hpp"
+#include "kernels/fused.hpp"
 
 // What one thread does with a part of one item. Each function picks the CPU's best instruction set.
 namespace baton::kernels::simd {
@@ -14,6 +14,11 @@ struct Range {
 
 /// The digests are zero unless asked for.
 TransferDigests transfer_elements(const Transfer& transfer, Range elements, bool digest, Reuse reuse);
+
+TransferDigests transfer_blocked_elements(const BlockedTransfer& transfer, Range elements, bool digest);
+
+/// A page is 32 consecutive pieces of a blocked matrix. Returns each half's digest.
+std::array<Digest, 2> digest_blocked_pages(const BlockedRead& matrix, Range pages);
 
 /// A band is a run of rows: runtime rows of a blocked matrix, and the source's rows otherwise.
 inline constexpr std::uint64_t kBandRows = 64;

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "kernels/blocked.hpp"
 #include "kernels/digest.hpp"
 #include "kernels/floats.hpp"
 #include "kernels/simd/slices.hpp"
@@ -199,8 +200,9 @@ void convert(const std::byte* source, std::byte* destination, std::size_t elemen
   }
 }
 
-template <Reuse kReuse>
-TransferDigests transfer_range(const Transfer& transfer, Range range, bool with_digest) {
+/// `write(run, index of its first element)` stores converted bytes, and returns their digest.
+template <class Write>
+TransferDigests transfer_range(const Transfer& transfer, Range range, bool with_digest, const Write& write) {
   const std::size_t from_size = size_of(transfer.from);
   const std::size_t to_size = size_of(transfer.to);
   const bool converts = transfer.from != transfer.to;
@@ -212,15 +214,12 @@ TransferDigests transfer_range(const Transfer& transfer, Range range, bool with_
     const std::size_t count = converts ? std::min(left, kChunkElements - position % kChunkElements) : left;
     const Run read{transfer.source + range.begin * from_size, count * from_size, transfer.key,
                    position * from_size};
-    std::byte* destination =
-        transfer.destination == nullptr ? nullptr : transfer.destination + range.begin * to_size;
     if (converts) {
       convert(read.data, chunk, count, transfer.to);
       digests.read += with_digest ? digest(read) : 0;
-      digests.converted +=
-          emit<kReuse>({chunk, count * to_size, transfer.key, position * to_size}, destination, with_digest);
+      digests.converted += write({chunk, count * to_size, transfer.key, position * to_size}, range.begin);
     } else {
-      digests.read = digests.converted = emit<kReuse>(read, destination, with_digest);
+      digests.read = digests.converted = write(read, range.begin);
     }
     range.begin += count;
   }
@@ -228,8 +227,77 @@ TransferDigests transfer_range(const Transfer& transfer, Range range, bool with_
 }
 
 TransferDigests transfer_slice(const Transfer& transfer, Range elements, bool with_digest, Reuse reuse) {
-  return reuse == Reuse::late ? transfer_range<Reuse::late>(transfer, elements, with_digest)
-                              : transfer_range<Reuse::soon>(transfer, elements, with_digest);
+  return transfer_range(transfer, elements, with_digest, [&](const Run& run, std::uint64_t first) {
+    std::byte* destination =
+        transfer.destination == nullptr ? nullptr : transfer.destination + first * size_of(transfer.to);
+    return reuse == Reuse::late ? emit<Reuse::late>(run, destination, with_digest)
+                                : emit<Reuse::soon>(run, destination, with_digest);
+  });
+}
+
+/// Of a piece that starts at a multiple of its size, and so lies within one of the digest's blocks.
+HWY_INLINE Digest digest_piece(const std::byte* piece, std::uint64_t key, std::uint64_t position) {
+  const std::uint32_t* factors = &kWordFactors[position % kDigestBlockBytes / 4];
+  const Sums first = add_line(hn::Zero(Tag<std::uint64_t>()), piece, factors);
+  return total(add_line(first, piece + kLineBytes, factors + kLineBytes / 4)) *
+         block_factor(key, position / kDigestBlockBytes);
+}
+
+/// The run starts at byte `offset` of the canonical matrix.
+Digest emit_blocked(Run run, std::byte* matrix, const ExpertShape& shape, std::uint64_t offset,
+                    bool with_digest) {
+  const std::uint64_t pieces = shape.columns / kPieceElements;
+  const std::uint64_t stride = shape.rows * kPieceBytes;
+  std::uint64_t row = offset / kPieceBytes / pieces;
+  std::uint64_t piece = offset / kPieceBytes % pieces;
+  std::size_t skipped = offset % kPieceBytes;
+  Digest sum = 0;
+  for (; run.bytes != 0; ++row, piece = 0) {
+    std::byte* to = matrix + runtime_row(shape.role, shape.rows, row) * kPieceBytes + piece * stride;
+    for (; piece < pieces && run.bytes != 0; ++piece, to += stride, skipped = 0) {
+      const std::size_t bytes = std::min(run.bytes, kPieceBytes - skipped);
+      hwy::Prefetch(run.data + kPrefetchBytes);
+      hwy::Prefetch(run.data + kPrefetchBytes + kLineBytes);
+      if (bytes == kPieceBytes && run.position % kPieceBytes == 0 && bytes_to_line(to) == 0) {
+        copy_line<Reuse::late>(run.data, to);
+        copy_line<Reuse::late>(run.data + kLineBytes, to + kLineBytes);
+        sum += with_digest ? digest_piece(run.data, run.key, run.position) : 0;
+      } else {
+        sum += emit<Reuse::soon>(run.first(bytes), to + skipped, with_digest);
+      }
+      run = run.after(bytes);
+    }
+  }
+  return sum;
+}
+
+TransferDigests transfer_blocked_slice(const BlockedTransfer& blocked, Range elements, bool with_digest) {
+  return transfer_range(blocked.transfer, elements, with_digest, [&](const Run& run, std::uint64_t first) {
+    return emit_blocked(run, blocked.transfer.destination, blocked.shape,
+                        (blocked.first + first) * size_of(blocked.shape.dtype), with_digest);
+  });
+}
+
+std::array<Digest, 2> digest_blocked_slice(const BlockedRead& read, Range pages) {
+  const ExpertShape shape = read.shape;
+  const std::uint64_t row_bytes = shape.columns / kPieceElements * kPieceBytes;
+  const std::uint64_t half_rows = shape.rows / 2;
+  std::array<Digest, 2> sums{};
+  for (std::uint64_t page = pages.begin; page < pages.end; ++page) {
+    const std::uint64_t piece = page * kShuffleRows / shape.rows;
+    const std::uint64_t first_row = page * kShuffleRows % shape.rows;
+    const std::byte* data = read.matrix + page * kShuffleRows * kPieceBytes;
+    for (std::uint64_t step = 0; step < kShuffleRows; ++step, data += kPieceBytes) {
+      hwy::Prefetch(data + 2 * kPrefetchBytes);
+      hwy::Prefetch(data + 2 * kPrefetchBytes + kLineBytes);
+      const std::uint64_t row = canonical_row(shape.role, shape.rows, first_row + step);
+      const std::size_t half = row < half_rows ? 0 : 1;
+      const auto& [key, position] = read.halves[half];
+      sums[half] +=
+          digest_piece(data, key, position + (row - half * half_rows) * row_bytes + piece * kPieceBytes);
+    }
+  }
+  return sums;
 }
 
 }  // namespace
@@ -240,6 +308,16 @@ HWY_AFTER_NAMESPACE();
 namespace baton::kernels::simd {
 
 HWY_EXPORT(transfer_slice);
+HWY_EXPORT(transfer_blocked_slice);
+HWY_EXPORT(digest_blocked_slice);
+
+TransferDigests transfer_blocked_elements(const BlockedTransfer& transfer, Range elements, bool digest) {
+  return HWY_DYNAMIC_DISPATCH(transfer_blocked_slice)(transfer, elements, digest);
+}
+
+std::array<Digest, 2> digest_blocked_pages(const BlockedRead& matrix, Range pages) {
+  return HWY_DYNAMIC_DISPATCH(digest_blocked_slice)(matrix, pages);
+}
 
 TransferDigests transfer_elements(const Transfer& transfer, Range elements, bool digest, Reuse reuse) {
   return HWY_DYNAMIC_DISPATCH(transfer_slice)(transfer, elements, digest, reuse);

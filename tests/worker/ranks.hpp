@@ -86,13 +86,14 @@ struct Trainer {
 
 struct Rank {
   Rank(const weights::Manifest& manifest, const weights::Parallel& parallel, int rank,
-       const std::string& device, kernels::Layout layout, const MakeKernels& make)
+       const std::string& device, kernels::Layout layout, const MakeKernels& make, bool fuses = false)
       : shard(manifest, parallel, rank),
         destinations(shard, kBucket),
         kernels(make()),
         arena(shard, destinations, layout, *kernels, device, kBucket),
         staging(device, kBucket, true, false),
-        intake(shard, destinations, arena.region(), staging, make(), device, true) {
+        intake(shard, destinations, arena.region(), staging, make(), device, true,
+               fuses ? arena.fused_experts() : nullptr) {
     staging.region->allocate();
     arena.wake();
   }
