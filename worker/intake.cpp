@@ -3,19 +3,24 @@
 #include <fmt/core.h>
 
 #include "worker/arena.hpp"
+#include "worker/device_kernels.hpp"
 
 namespace baton::worker {
 
 using weights::Piece;
 using weights::Runs;
 
+IntakeKernels IntakeKernels::make(const std::string& device, int threads) {
+  return {make_kernels(device, threads), make_kernels(device, threads / 2)};
+}
+
 Intake::Intake(const weights::Shard& shard, const weights::Destinations& destinations, memory::Region& arena,
-               Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device,
-               bool digest, const BlockedExperts* fused)
+               Staging& staging, IntakeKernels kernels, const std::string& device, bool digest,
+               const BlockedExperts* fused)
     : destinations_(destinations),
       staging_(staging),
       kernels_(std::move(kernels)),
-      workbench_(destinations, arena, *kernels_, device,
+      workbench_(destinations, arena, *kernels_.on_all_cores, device,
                  weights::workbench_bytes(shard, staging.bucket_bytes)),
       digest_(digest),
       fused_(fused) {}
@@ -89,7 +94,8 @@ void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
   // Tied sources are compared by their digests, so they need them even where the job does not.
   const bool digests = digest_ || !plan_->repeats.empty();
   const std::optional<std::size_t> round = plan_->buckets[bucket].completes;
-  carry_out(digests, round ? kernels::Reuse::soon : kernels::Reuse::late);
+  carry_out(is_lent ? *kernels_.on_all_cores : *kernels_.on_half, digests,
+            round ? kernels::Reuse::soon : kernels::Reuse::late);
   std::size_t index = 0;
   for_each_run(*plan_, bucket, [&](const Piece& piece, const Runs& run, std::uint64_t /*offset*/) {
     ledger_->record(piece, run, digest_ ? sent[index] : seen_[index].read, seen_[index]);
@@ -100,14 +106,14 @@ void Intake::absorb(std::size_t bucket, std::span<const kernels::Digest> sent) {
   }
 }
 
-void Intake::carry_out(bool digests, kernels::Reuse reuse) {
+void Intake::carry_out(kernels::Kernels& kernels, bool digests, kernels::Reuse reuse) {
   seen_.assign(transfers_.size(), {});
-  kernels_->transfer(transfers_, std::span(seen_).first(digests ? seen_.size() : 0), reuse);
+  kernels.transfer(transfers_, std::span(seen_).first(digests ? seen_.size() : 0), reuse);
   if (blocked_.empty()) {
     return;
   }
   std::vector<kernels::TransferDigests> parts(digests ? blocked_.size() : 0);
-  kernels_->fused()->transfer_blocked(blocked_, parts);
+  kernels.fused()->transfer_blocked(blocked_, parts);
   for (std::size_t part = 0; part < parts.size(); ++part) {
     seen_[owners_[part]].read += parts[part].read;
     seen_[owners_[part]].converted += parts[part].converted;

@@ -12,13 +12,21 @@
 
 namespace baton::worker {
 
+struct IntakeKernels {
+  std::unique_ptr<kernels::Kernels> on_all_cores;
+  /// For a plain copy from the staging buffer, during which the trainer has as much to do.
+  std::unique_ptr<kernels::Kernels> on_half;
+
+  static IntakeKernels make(const std::string& device, int threads);
+};
+
 /// Moves buckets from the staging buffer into the arena, and keeps the ledger of what it wrote.
 class Intake {
  public:
   /// The destinations, the arena and the staging buffer outlive it. So do any `fused` experts, which it
   /// writes in their layout.
   Intake(const weights::Shard& shard, const weights::Destinations& destinations, memory::Region& arena,
-         Staging& staging, std::unique_ptr<kernels::Kernels> kernels, const std::string& device, bool digest,
+         Staging& staging, IntakeKernels kernels, const std::string& device, bool digest,
          const BlockedExperts* fused = nullptr);
 
   /// These two read nothing that changes, so any thread may call them.
@@ -44,11 +52,11 @@ class Intake {
   void for_each_run(const weights::Plan& plan, std::size_t bucket, const Visit& visit) const;
 
   /// Fills `seen_`.
-  void carry_out(bool digests, kernels::Reuse reuse);
+  void carry_out(kernels::Kernels& kernels, bool digests, kernels::Reuse reuse);
 
   const weights::Destinations& destinations_;
   Staging& staging_;
-  std::unique_ptr<kernels::Kernels> kernels_;
+  IntakeKernels kernels_;
   Workbench workbench_;
   bool digest_;
   const BlockedExperts* fused_;

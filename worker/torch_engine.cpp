@@ -46,7 +46,7 @@ TorchEngine::TorchEngine(process::Loop& loop, Peers& peers, MemoryServer& memory
       arena_(shard_, destinations_, layout_for(settings_, shard_), *kernels_, settings_.device,
              staging.bucket_bytes),
       intake_(shard_, destinations_, arena_.region(), staging,
-              make_kernels(settings_.device, settings_.threads), settings_.device, settings_.digest,
+              IntakeKernels::make(settings_.device, settings_.threads), settings_.device, settings_.digest,
               arena_.fused_experts()),
       background_(loop),
       scales_(background_, destinations_, arena_, staging, *kernels_),

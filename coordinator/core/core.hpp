@@ -258,6 +258,7 @@ class Core {
 
   protocol::Instant stage_start_;
   StageTimes times_;
+  std::pair<protocol::Instant, protocol::Instant> last_training_;
   /// Its `failure` is set from the moment that the job is bound to end early.
   End ending_;
   /// The job only waits for a last checkpoint.

@@ -10,6 +10,9 @@ using namespace protocol;
 
 void Core::advance() {
   for (dispatch(); !ended_ && stage_is_over(); dispatch()) {
+    if (stage_ == Stage::train) {
+      last_training_ = {stage_start_, now_};
+    }
     times_[stage_] += now_ - std::exchange(stage_start_, now_);
     end_stage();
     if (agenda_.empty()) {
@@ -321,7 +324,9 @@ void Core::commit() {
   mirrors_hold_served_ = true;
   const bool unchanged = digests_.commit();
   if (const auto& batch = rollouts_->batch()) {
-    const StepRecord record = record_step(step(), *batch, times_, trainers_.metrics());
+    StepRecord record = record_step(step(), *batch, times_, trainers_.metrics());
+    record.trained_ago_s = {to_seconds(now_ - last_training_.first),
+                            to_seconds(now_ - last_training_.second)};
     effects_.emplace_back(record);
     for (Alarm& alarm :
          alarms_of(record, *batch, unchanged, setup_.job.trainer.logprob_alarm, setup_.quantizes)) {

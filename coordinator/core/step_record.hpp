@@ -21,6 +21,8 @@ struct StepRecord {
   protocol::Metrics metrics;
   /// Of each of `rows` in the data's stream.
   std::vector<std::uint64_t> positions;
+  /// How many seconds before the step committed its training began, and ended.
+  std::optional<std::pair<double, double>> trained_ago_s;
 };
 
 struct Alarm {

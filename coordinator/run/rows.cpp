@@ -120,9 +120,12 @@ std::string event_row(const protocol::Fault& fault) { return fault_row("fault", 
 std::string event_row(const core::UnfiredFault& unfired) { return fault_row("unfired_fault", unfired.fault); }
 
 std::string event_row(const core::StepRecord& record) {
-  return row("step", R"("step": {}, "prompts": [{}], "versions": [{}, {}], "positions": [{}])", record.step,
+  const double now = seconds_since_1970();
+  const auto& ago = record.trained_ago_s;
+  return row("step", R"("step": {}, "prompts": [{}], "versions": [{}, {}], "positions": [{}]{})", record.step,
              fmt::join(record.rows, ", "), record.oldest_version, record.newest_version,
-             fmt::join(record.positions, ", "));
+             fmt::join(record.positions, ", "),
+             ago ? fmt::format(R"(, "trained": [{:.6f}, {:.6f}])", now - ago->first, now - ago->second) : "");
 }
 
 std::string event_row(const core::Checkpoint& checkpoint) {

@@ -24,6 +24,13 @@ def probe_passes(
 class Kernels:
     def __init__(self, device: str, threads: int) -> None: ...
     def copy(self, table: NDArray[np.uint64], digest: bool) -> NDArray[np.uint64]: ...
+    def fill(
+        self,
+        pieces: NDArray[np.uint64],
+        tensors: NDArray[np.uint64],
+        staging: tuple[int, int] | None,
+        digest: bool,
+    ) -> NDArray[np.uint64]: ...
     def relayout(
         self,
         source: int,

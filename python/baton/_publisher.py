@@ -39,8 +39,7 @@ class Publisher:
         self._staging: Tensor | None = None
         self._version: int | None = None
         self._tensors: Sequence[object] = []
-        self._addresses = np.empty(0, np.uint64)
-        self._sizes = np.empty(0, np.uint64)
+        self._buffers = np.empty((0, 2), np.uint64)
         self._description: list[OfferedTensor] = []
         self._layouts: list[object] = []
         self._whereabouts: object | None = None
@@ -82,8 +81,7 @@ class Publisher:
             self._description = description
             self._revision += 1
         self._layouts = [_layout_of(tensor) for tensor in tensors.values()]
-        self._addresses = np.array([values.data_ptr() for values in held], np.uint64)
-        self._sizes = np.array([values.nbytes for values in held], np.uint64)
+        self._buffers = np.array([(each.data_ptr(), each.nbytes) for each in held], np.uint64).reshape(-1, 2)
         return held
 
     def fingerprints(self) -> list[Fingerprint]:
@@ -119,22 +117,20 @@ class Publisher:
     def _fill(self, request: Fill, copies: bool) -> Filled:
         if self._staging is None:
             raise RequestError("refused", "fill came before offer_weights")
-        tensor, offset, length, staging_offset, key, position = request.pieces.reshape(-1, 6).T
-        bounds = [(offset, self._sizes[tensor]), (staging_offset, np.uint64(self._staging.nbytes))]
-        for start, size in bounds if copies else bounds[:1]:
-            if ((start > size) | (length > size - start)).any():
-                raise RequestError("refused", f"a piece of bucket {request.bucket} is out of bounds")
-        destination = (
-            np.uint64(self._staging.data_ptr()) + staging_offset if copies else np.zeros_like(length)
-        )
-        table = np.stack([self._addresses[tensor] + offset, destination, length, key, position], axis=1)
-        return Filled(self._kernels.copy(table, request.digest))
+        staging = (self._staging.data_ptr(), self._staging.nbytes) if copies else None
+        try:
+            return Filled(
+                self._kernels.fill(request.pieces.reshape(-1, 6), self._buffers, staging, request.digest)
+            )
+        except IndexError as error:
+            raise RequestError("refused", f"bucket {request.bucket}: {error}") from error
 
     def _fingerprint(self, indices: list[int]) -> Fingerprint:
         offered = [self._description[index] for index in indices]
         listing = msgspec.json.encode([(each.name, each.dtype, each.shape, each.part) for each in offered])
         zeros, keys = np.zeros(len(indices), np.uint64), np.arange(len(indices), dtype=np.uint64)
-        table = np.stack([self._addresses[indices], zeros, self._sizes[indices], keys, zeros], axis=1)
+        addresses, sizes = self._buffers[indices].T
+        table = np.stack([addresses, zeros, sizes, keys, zeros], axis=1)
         return Fingerprint(
             tensors=int.from_bytes(hashlib.blake2b(listing, digest_size=8).digest()),
             values=int(self._kernels.copy(table, True).sum()),

@@ -22,11 +22,24 @@ namespace nb = nanobind;
 using namespace kernels;
 
 using CopyTable = nb::ndarray<const std::uint64_t, nb::shape<-1, 5>, nb::c_contig, nb::device::cpu>;
+/// A row is a piece of the wire's `fill`.
+using FillPieces = nb::ndarray<const std::uint64_t, nb::shape<-1, 6>, nb::c_contig, nb::device::cpu>;
+/// A row has an address and a number of bytes.
+using Buffers = nb::ndarray<const std::uint64_t, nb::shape<-1, 2>, nb::c_contig, nb::device::cpu>;
+using Buffer = std::pair<std::uintptr_t, std::uint64_t>;
 /// Address, dtype, rows and columns.
 using WeightFields = std::tuple<std::uintptr_t, std::string, std::uint64_t, std::uint64_t>;
 using Digests = nb::ndarray<nb::numpy, std::uint64_t, nb::ndim<1>>;
 
 std::byte* pointer(std::uintptr_t address) { return reinterpret_cast<std::byte*>(address); }
+
+std::byte* within(const Buffer& buffer, std::uint64_t offset, std::uint64_t bytes) {
+  const auto [address, size] = buffer;
+  if (offset > size || bytes > size - offset) {
+    throw std::out_of_range("a piece is out of bounds");
+  }
+  return pointer(address + offset);
+}
 
 template <class T>
 T known(std::optional<T> value, std::string_view what, std::string_view name, std::string_view choices) {
@@ -72,11 +85,28 @@ class PythonKernels {
       transfers[i] = {pointer(table(i, 0)), pointer(table(i, 1)), table(i, 2), DType::uint8,
                       DType::uint8,         table(i, 3),          table(i, 4)};
     }
-    std::vector<TransferDigests> digests(digest ? transfers.size() : 0);
-    without_gil([&] { kernels_->transfer(transfers, digests, Reuse::soon); });
-    std::vector<Digest> read(digests.size());
-    std::ranges::transform(digests, read.begin(), &TransferDigests::read);
-    return Digests(read.data(), {read.size()}).cast(nb::rv_policy::copy);
+    return transfer(transfers, digest);
+  }
+
+  /// Without a staging buffer it only reads.
+  nb::object fill(const FillPieces& pieces, const Buffers& tensors, const std::optional<Buffer>& staging,
+                  bool digest) {
+    std::vector<Transfer> transfers(pieces.shape(0));
+    for (std::size_t i = 0; i < transfers.size(); ++i) {
+      const std::uint64_t tensor = pieces(i, 0);
+      const std::uint64_t bytes = pieces(i, 2);
+      if (tensor >= tensors.shape(0)) {
+        throw std::out_of_range("a piece names no tensor");
+      }
+      transfers[i] = {within({tensors(tensor, 0), tensors(tensor, 1)}, pieces(i, 1), bytes),
+                      staging ? within(*staging, pieces(i, 3), bytes) : nullptr,
+                      bytes,
+                      DType::uint8,
+                      DType::uint8,
+                      pieces(i, 4),
+                      pieces(i, 5)};
+    }
+    return transfer(transfers, digest);
   }
 
   void relayout(std::uintptr_t source, std::uintptr_t destination, std::uint64_t experts, std::uint64_t rows,
@@ -123,6 +153,14 @@ class PythonKernels {
   }
 
  private:
+  nb::object transfer(std::span<const Transfer> transfers, bool digest) {
+    std::vector<TransferDigests> digests(digest ? transfers.size() : 0);
+    without_gil([&] { kernels_->transfer(transfers, digests, getenv("NT") ? Reuse::late : Reuse::soon); });
+    std::vector<Digest> read(digests.size());
+    std::ranges::transform(digests, read.begin(), &TransferDigests::read);
+    return Digests(read.data(), {read.size()}).cast(nb::rv_policy::copy);
+  }
+
   template <class Call>
   void without_gil(const Call& call) {
     const nb::gil_scoped_release released;
@@ -141,6 +179,7 @@ void bind_kernels(nb::module_& module) {
   nb::class_<PythonKernels>(module, "Kernels")
       .def(nb::init<const std::string&, unsigned>(), "device"_a, "threads"_a)
       .def("copy", &PythonKernels::copy, "table"_a.noconvert(), "digest"_a)
+      .def("fill", &PythonKernels::fill, "pieces"_a, "tensors"_a.noconvert(), "staging"_a.none(), "digest"_a)
       .def("relayout", &PythonKernels::relayout, "source"_a, "destination"_a, "experts"_a, "rows"_a,
            "columns"_a, "dtype"_a, "layout"_a, "role"_a, "to_runtime"_a)
       .def("quantize_int", &PythonKernels::quantize_int, "weight"_a, "bits"_a, "group_size"_a.none(),

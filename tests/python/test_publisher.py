@@ -42,6 +42,21 @@ def test_a_fill_counts_bytes_within_the_part():
         fill(publisher, 8, 12)
 
 
+@pytest.mark.parametrize(
+    ("piece", "cause"),
+    [
+        ([1, 0, 4, 0], "names no tensor"),
+        ([0, 2**64 - 4, 8, 0], "out of bounds"),
+        ([0, 0, 8, 4092], "out of bounds"),
+        ([0, 0, 8, 2**64 - 4], "out of bounds"),
+    ],
+)
+def test_a_fill_reaches_no_other_memory(piece, cause):
+    request = wire.Fill(0, 7, np.array([*piece, 0, 0], np.uint64), True)
+    with pytest.raises(RequestError, match=f"bucket 7: a piece .*{cause}"):
+        publishing({"w": WHOLE}).serve(Request(1, request))
+
+
 def test_each_worker_gets_the_list_that_it_lacks_whatever_the_others_asked():
     publisher = publishing({"w": rows(0, 2)})
     revision = offer(publisher).revision

@@ -92,7 +92,7 @@ struct Rank {
         kernels(make()),
         arena(shard, destinations, layout, *kernels, device, kBucket),
         staging(device, kBucket, true, false),
-        intake(shard, destinations, arena.region(), staging, make(), device, true,
+        intake(shard, destinations, arena.region(), staging, {make(), make()}, device, true,
                fuses ? arena.fused_experts() : nullptr) {
     staging.region->allocate();
     arena.wake();

@@ -5,7 +5,6 @@
 
 #include "weights/probe.hpp"
 #include "weights/working_memory.hpp"
-#include "worker/device_kernels.hpp"
 #include "worker/server/launch.hpp"
 
 namespace baton::worker::server {
@@ -38,7 +37,7 @@ ServerEngine::ServerEngine(process::Loop& loop, MemoryServer& memory, Staging& s
       buffer_(shard_, destinations_, memory, settings_.device, settings_.threads),
       // The trainer copies at the same time, on the other half of the cores.
       intake_(shard_, destinations_, buffer_.region(), staging,
-              make_kernels(settings_.device, settings_.threads / 2), settings_.device, settings_.digest),
+              IntakeKernels::make(settings_.device, settings_.threads), settings_.device, settings_.digest),
       background_(loop),
       sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
       copy_(background_, sources_, intake_,
