@@ -47,6 +47,8 @@ trainer:
 engine:
   kind: sglang
   parallel: {tp: 2}
+  # Only Marlin's experts can be restored. Each update gives them a new workspace, which a CUDA graph would not follow.
+  options: {moe_runner_backend: marlin, disable_decode_cuda_graph: true, disable_prefill_cuda_graph: true}
 
 update:
   timeout: 5m

@@ -21,6 +21,8 @@ Command python_side_command(const std::string& python, int threads, std::vector<
       {"HF_HUB_DISABLE_TELEMETRY", "1"},
       {"GLOO_SOCKET_IFNAME", "lo"},
       {"NCCL_SOCKET_IFNAME", "lo"},
+      // NCCL's status service listens on a fixed port.
+      {"NCCL_RAS_ENABLE", "0"},
   };
   for (const auto& [name, value] : unless_set) {
     if (std::getenv(name.c_str()) == nullptr) {

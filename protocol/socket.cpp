@@ -16,6 +16,7 @@ namespace {
 
 namespace asio = boost::asio;
 
+constexpr int kKeepAliveSeconds = 30;
 constexpr int kLingerMs = 500;
 constexpr int kMessagesPerTurn = 64;
 /// From one peer. Beyond it ZeroMQ stops reading that connection, and the others go on.
@@ -139,6 +140,9 @@ class Socket::Pump : public std::enable_shared_from_this<Pump> {
     if (endpoint.keys) {
       socket_.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(kMaxFrameBytes + kCurveOverheadBytes));
       (is_router_ ? guard_as_server : guard_as_client)(socket_, *endpoint.keys);
+      // A link is silent for all of a long step, and a firewall would forget it.
+      socket_.set(zmq::sockopt::tcp_keepalive, 1);
+      socket_.set(zmq::sockopt::tcp_keepalive_idle, kKeepAliveSeconds);
     }
   }
 

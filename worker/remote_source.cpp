@@ -56,6 +56,11 @@ void RemoteSource::open(const std::optional<Itinerary>& itinerary, OnReply on_re
               if (failure) {
                 opened(Error{ErrorCode::failed, *failure});
               } else if (resets == resets_) {
+                // After a failure, ZeroMQ may have connected again unseen, and a new connection needs a
+                // hello.
+                if (std::exchange(uplink_resets_, resets) != resets) {
+                  uplink_.reset();
+                }
                 on_both_ends(
                     OpenTransport{*ticket},
                     [ticket](Transport& transport, const Patience& patience) {

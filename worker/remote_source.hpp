@@ -30,6 +30,7 @@ class RemoteSource final : public WeightSource {
   bool open_ = false;
   /// Tells an opening that is still wanted from one that a reset has overtaken.
   std::uint64_t resets_ = 0;
+  std::uint64_t uplink_resets_ = 0;
   PendingCalls calls_;
   /// Made at the first update, by when the other worker expects it.
   std::optional<protocol::Uplink> uplink_;

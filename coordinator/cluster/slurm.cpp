@@ -80,7 +80,33 @@ std::map<std::string, std::string> addresses_by_name() {
   return addresses;
 }
 
+/// srun inherits these from the job, and would show a task only some of its node's GPUs.
+void undo_binding() {
+  if (!variable("SLURM_GPUS_PER_TASK").empty() || !variable("SLURM_NTASKS_PER_GPU").empty() ||
+      variable("SLURM_TRES_PER_TASK").find("gres/gpu") != std::string::npos) {
+    throw trouble(
+        "its GPUs were asked for by task, but each worker must see all of its node's. Use --gpus-per-node");
+  }
+  for (const char* name : {"SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURM_EXACT"}) {
+    ::unsetenv(name);
+  }
+}
+
+bool is_elsewhere(const Node& node) {
+  // The shell of salloc has no node name, and may still be on a node.
+  if (node.name == variable("SLURMD_NODENAME")) {
+    return false;
+  }
+  const std::string ip = protocol::address_of(node.address);
+  return !ip.starts_with("127.") && !protocol::interface_with(ip);
+}
+
 Allocation inspect_nodes() {
+  undo_binding();
+  // These would move or prefix the lines that the nodes print.
+  for (const char* name : {"SLURM_LABELIO", "SLURM_STDOUTMODE", "SRUN_OUTPUT"}) {
+    ::unsetenv(name);
+  }
   auto unseen = addresses_by_name();
   const auto [exit, text] = run(srun(unseen.size(), 1, {process::sibling_program("baton"), "describe-node"}));
   std::map<int, Node> nodes;
@@ -121,8 +147,7 @@ Node Allocation::least() const {
 }
 
 std::string Allocation::own_address() const {
-  const auto other = std::ranges::find_if(
-      nodes, [own = variable("SLURMD_NODENAME")](const Node& node) { return node.name != own; });
+  const auto other = std::ranges::find_if(nodes, is_elsewhere);
   return other == nodes.end() ? "127.0.0.1" : protocol::own_address_toward(other->address);
 }
 

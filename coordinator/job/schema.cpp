@@ -254,7 +254,7 @@ Key update_keys() {
       {"probe", boolean, "true", "Check the engine's log-probabilities for a short text against the trainer's."},
       {"probe_tolerance", number, kUnset,
        "The difference that the probe allows. Unset: calibrated for the dtype. Needs `probe`.", kPositive},
-      {"bucket_size", size, kUnset, "How much is copied at a time. Unset: tuned for the kind of device.",
+      {"bucket_size", size, kUnset, "How much passes through the staging buffer at a time. Unset: tuned for the kind of device.",
        {4096, kMaxBytes}},
   });
 }

@@ -4,8 +4,10 @@
 #SBATCH --job-name=baton
 #SBATCH --nodes=2
 #SBATCH --exclusive
+# --exclusive alone does not give the nodes' memory.
+#SBATCH --mem=0
 #SBATCH --time=4:00:00
-# A preempted job comes back by itself, resumes, and adds to the same log.
+# A requeued job resumes, and adds to the same log.
 #SBATCH --requeue
 #SBATCH --open-mode=append
 # Leave enough time before the limit for a step and a checkpoint.

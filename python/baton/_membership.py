@@ -24,8 +24,11 @@ class JobError(RuntimeError):
 
 
 def join_ranks(welcome: Welcome, rank: int) -> None:
+    device = torch.device(welcome.device)
     dist.init_process_group(
-        "nccl" if welcome.device.startswith("cuda") else "gloo",
+        "nccl" if device.type == "cuda" else "gloo",
+        # Without it, a barrier guesses the GPU from the rank, and may take an engine's.
+        device_id=device if device.type == "cuda" else None,
         init_method=f"file://{welcome.rendezvous}",
         rank=rank,
         world_size=welcome.ranks,

@@ -46,6 +46,14 @@ def test_a_packed_group_gives_each_samples_own_logits(tmp_path, monkeypatch, fam
     assert_close(response_logits(model, batch.tokens, batch.response_mask, batch.groups), plain, 1e-5)
 
 
+def test_a_checkpoint_that_asks_for_the_router_loss_is_packed_without_it(tmp_path):
+    model = load_model(save_tiny_model(tmp_path, "qwen3_moe", output_router_logits=True))
+    batch = batch_of(groups_for(model))
+    plain = response_logits(model, batch.tokens, batch.response_mask)
+    assert_close(response_logits(model, batch.tokens, batch.response_mask, batch.groups), plain, 1e-5)
+    assert model.config.output_router_logits
+
+
 @pytest.mark.parametrize("family", ["mistral", "mamba", "bloom"])
 def test_a_model_that_needs_its_own_mask_is_not_packed(tmp_path, family):
     model = load_model(save_tiny_model(tmp_path, family))

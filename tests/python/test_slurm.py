@@ -183,6 +183,14 @@ def test_a_node_that_is_down_is_named(cluster, tmp_path):
     assert f"Slurm job {job} on head: node node2 is down" in refused.stderr
 
 
+def test_gpus_by_task_are_refused(cluster, tmp_path):
+    command = [PROGRAMS / "baton", "run", QUICKSTART, f"run_dir={tmp_path}", "cluster.launcher=slurm"]
+    allocation = ["SLURM_JOB_ID=1", "SLURM_JOB_NODELIST=node1", "SLURM_TRES_PER_TASK=cpu=2,gres/gpu=1"]
+    refused = subprocess.run(["env", *allocation, *command], capture_output=True, text=True, timeout=60)
+    assert refused.returncode == 2
+    assert "Use --gpus-per-node" in refused.stderr
+
+
 def test_devices_that_the_nodes_cannot_share_evenly_are_refused(cluster, tmp_path):
     job = BatchJob(tmp_path, 2, "cluster.devices=3").finish("FAILED")
     assert "cluster.devices: is 3, and the allocation has 2 nodes" in job.log

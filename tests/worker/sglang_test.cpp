@@ -5,6 +5,7 @@
 #include "tests/scenario/scenario.hpp"
 #include "worker/server/dialect.hpp"
 #include "worker/server/sglang_pickle.hpp"
+#include "worker/server/sglang_update.hpp"
 
 namespace baton::worker::server {
 namespace {
@@ -88,6 +89,15 @@ class SglangOnGpus : public testing::Test {
 
 TEST_F(SglangOnGpus, Scenario) {
   scenario::check("tests/worker/sglang_on_gpus.txt", [&](const auto& words) { return execute(words); });
+}
+
+TEST_F(SglangOnGpus, AnOlderReleasesOtherRanksAreAwaitedBeforeTheBufferIsWrittenAgain) {
+  const sglang::Traits traits{.hooks = sglang::Hooks::post_process};
+  sglang::Updater updater(settings_, loading_, traits);
+  updater.stage(windows_[0]);
+  EXPECT_THAT(answer(updater.load(windows_[0])),
+              testing::ElementsAre(testing::HasSubstr("flattened_bucket"), testing::HasSubstr("/release"),
+                                   testing::EndsWith(R"(["gARdLg==","gARdLg=="]})")));
 }
 
 TEST_F(SglangOnGpus, EachLaunchHasAKeyOfItsOwnThatNoCommandLineShows) {

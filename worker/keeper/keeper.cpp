@@ -133,9 +133,7 @@ class Keeper {
       visit_->confirm_end();
       return false;
     }
-    bool is_gone = false;
-    ward_->stop([&] { is_gone = true; });
-    loop_.run_until([&] { return is_gone; });
+    stop_worker();
     if (visit_->end() == Visit::End::not_understood) {
       throw std::invalid_argument(
           fmt::format("the coordinator at {} answered: {}. Use one release of Baton on all hosts",
@@ -149,6 +147,21 @@ class Keeper {
     spdlog::warn("cut off from the coordinator at {}, so the worker is stopped. Trying to rejoin",
                  invitation_.address);
     return true;
+  }
+
+  void stop_worker() {
+    // A process that is stuck in a driver can outlive SIGKILL.
+    constexpr std::chrono::seconds kPatience{60};
+    bool is_gone = false;
+    bool is_late = false;
+    process::Alarm deadline(loop_);
+    deadline.set(Clock::now() + kPatience, [&] { is_late = true; });
+    ward_->stop([&] { is_gone = true; });
+    loop_.run_until([&] { return is_gone || is_late; });
+    if (!is_gone) {
+      throw std::runtime_error(
+          fmt::format("waited {}s for its worker's processes to end after SIGKILL", kPatience.count()));
+    }
   }
 
   bool await_coordinator() {

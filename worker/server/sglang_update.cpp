@@ -24,6 +24,15 @@ Call await_devices() {
   return {"POST /release_memory_occupation", json::object{{"tags", json::array{"none"}}}};
 }
 
+/// Before sessions, only the first rank's GPU is awaited by that. A load ends in a barrier, which each rank
+/// reaches after its own release, and this one has no tensors.
+Call await_ranks(std::size_t ranks) {
+  constexpr std::string_view kPickledEmptyList = "gARdLg==";
+  json::object body{{"flush_cache", false}};
+  body["serialized_named_tensors"] = json::array(ranks, json::string(kPickledEmptyList));
+  return succeeding("POST /update_weights_from_tensor", std::move(body));
+}
+
 }  // namespace
 
 Updater::Updater(const protocol::Start& settings, const Loading& loading, const Traits& traits)
@@ -78,6 +87,9 @@ Calls Updater::load(const weights::Window& window) {
   Calls calls;
   calls.push_back(succeeding("POST /update_weights_from_tensor", std::move(body)));
   calls.push_back(await_devices());
+  if (traits_.hooks != Hooks::session && loading_.ticket && server_.devices.size() > 1) {
+    calls.push_back(await_ranks(server_.devices.size()));
+  }
   return calls;
 }
 

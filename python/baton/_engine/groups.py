@@ -1,5 +1,6 @@
 """The collectives of a forward pass, on torch.distributed."""
 
+import os
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -33,6 +34,8 @@ def open_groups(shard: Shard, store: Store, device: torch.device, timeout_s: flo
     """This rank's group for each size above 1, under the size's name. All ranks call it together."""
     parallel, timeout = shard.parallel, timedelta(seconds=timeout_s)
     on_gpu = device.type == "cuda"
+    # NCCL would take each algorithm's buffers at its first use, when the trainer may have filled the device.
+    os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
         store=store,
@@ -45,6 +48,6 @@ def open_groups(shard: Shard, store: Store, device: torch.device, timeout_s: flo
     by_size = {}
     for size in sorted(set(sizes.values()) - {1}):
         by_size[size] = group = Group(size, dist.new_subgroups(size, timeout=timeout)[0])
-        # NCCL takes its buffers at a collective's first use, when the trainer may have filled the device.
+        # A group's communicator is made at its first use.
         group.join(group.sum(torch.zeros(1, device=device))).cpu()
     return {name: by_size[size] for name, size in sizes.items() if size > 1}

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from baton._grpo.packing import Packed, pack
+from baton._model.config import without_router_loss
 
 
 def response_logits(
@@ -23,7 +24,7 @@ def response_logits(
 
     # A hook, so that whatever the model does after its head, such as scaling or capping, still happens.
     with model.get_output_embeddings().register_forward_pre_hook(keep_needed_positions):
-        logits: Tensor = model(**packed.inputs, use_cache=False).logits
+        logits: Tensor = model(**packed.inputs, **without_router_loss(model.config), use_cache=False).logits
     return logits.squeeze(0)
 
 

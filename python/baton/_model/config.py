@@ -27,6 +27,12 @@ def read_config(folder: Path) -> PreTrainedConfig:
     return config
 
 
+def without_router_loss(config: PreTrainedConfig) -> dict[str, bool]:
+    """Arguments for a forward pass. The loss that some checkpoints ask for takes only a plain mask."""
+    asks = getattr(config.get_text_config(), "output_router_logits", False)
+    return {"output_router_logits": False} if asks else {}
+
+
 def read_quantization_config(folder: Path) -> dict[str, Any] | None:
     """As config.json has it, since transformers blurs null and empty."""
     fields = _fields(folder)
