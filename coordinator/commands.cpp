@@ -1,11 +1,17 @@
 #include "coordinator/commands.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include "coordinator/job/json_schema.hpp"
 #include "coordinator/plan_report.hpp"
 #include "coordinator/recorder.hpp"
 #include "coordinator/shell.hpp"
+#include "coordinator/starter.hpp"
 #include "coordinator/status.hpp"
+#include "coordinator/watcher.hpp"
+#include "process/programs.hpp"
+#include "process/python.hpp"
 #include "protocol/network.hpp"
 
 namespace baton::coordinator {
@@ -64,6 +70,8 @@ std::optional<job::Allotment> ask_slurm() {
 void describe_node() { fmt::print("{}\n", cluster::describe_node()); }
 
 void check(const job::LoadedJob& loaded) {
+  Watcher watcher(loaded);
+  watcher.check();
   Shell shell(allocation_for(loaded));
   const core::Setup setup = prepare(shell, loaded);
   fmt::print("{}\n", loaded.yaml);
@@ -80,6 +88,7 @@ void run(const job::LoadedJob& loaded) {
                                            protocol::this_host()));
   }
   RunFolder folder(loaded);
+  Watcher watcher(loaded);
   std::optional<Shell> shell(std::in_place, allocation_for(loaded));
   shell->listen(loaded);
   const core::Setup setup = prepare(*shell, loaded);
@@ -90,8 +99,10 @@ void run(const job::LoadedJob& loaded) {
                where_the_model_is(loaded.job));
     return;
   }
+  const std::vector<std::string> dashboards = watcher.open();
   print_lines(folder.begin());
   print_lines(setup.summary);
+  print_lines(dashboards);
 
   Recorder recorder(folder, setup);
   // A copy, since the folder's own changes as the job runs.
@@ -111,6 +122,24 @@ void run(const job::LoadedJob& loaded) {
 void status(const std::filesystem::path& run_dir, bool as_json) {
   fmt::print("{}\n", status_report(run_dir, as_json));
 }
+
+void report(Report kind, const std::filesystem::path& run_dir, const std::filesystem::path& output) {
+  const bool is_page = kind == Report::page;
+  std::vector<std::string> command = process::python_module(process::own_python(), "baton._report");
+  command.insert(command.end(), {is_page ? "report" : "trace", run_dir,
+                                 output.empty() ? run_dir / (is_page ? "report.html" : "trace.json") : output,
+                                 status_summary(run_dir)});
+  ::execv(command.front().c_str(), process::argv_of(command).data());
+  throw process::cannot_start(command.front(), errno);
+}
+
+void init(const std::filesystem::path& folder) {
+  write_starter(folder);
+  fmt::print("wrote a job with its model, data and reward. Next: baton run {}\n",
+             (folder / "job.yaml").lexically_normal().string());
+}
+
+void print_schema() { fmt::print("{}", job::json_schema()); }
 
 void plan(const job::LoadedJob& loaded, bool as_json) {
   const core::Plan plan = Shell().plan(loaded);

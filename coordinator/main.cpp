@@ -24,7 +24,13 @@ int main(int argc, char** argv) try {
   CLI::App app("Runs the RL post-training loop of a language model.", "baton");
   app.require_subcommand(1);
   app.set_version_flag("--version", "baton " BATON_VERSION);
-  app.footer("Exit status: 0 done, 1 the job failed, 2 bad usage or input.");
+  app.footer(
+      "A first run:\n  baton init\n  baton run job.yaml\n  baton report runs/job\n\n"
+      "Exit status: 0 done, 1 the job failed, 2 bad usage or input.");
+  std::string folder = ".";
+  CLI::App* init = app.add_subcommand("init", "Write a commented job with data and a reward, ready to run");
+  init->add_option("folder", folder, "Where to write it. No file is replaced")->capture_default_str();
+  init->footer("Example: baton init sorting");
   std::string file;
   std::vector<std::string> overrides;
   const auto add_command = [&](const std::string& name, const std::string& description,
@@ -47,11 +53,24 @@ int main(int argc, char** argv) try {
                   "engine.parallel.ep=8 cluster.memory=64GiB");
   bool as_json = false;
   plan->add_flag("--json", as_json, "Print JSON in place of the tables");
-  std::string run_dir;
-  CLI::App* status = app.add_subcommand("status", "Show a job's state, its workers, and whom it waits for");
-  status->add_option("run_dir", run_dir, "The job's run folder")->required();
+  const auto add_reader = [&](const std::string& name, const std::string& description,
+                              std::string_view example) {
+    CLI::App* command = app.add_subcommand(name, description);
+    command->add_option("run_dir", folder, "The job's run folder")->required();
+    command->footer(fmt::format("Example: baton {} runs/short {}", name, example));
+    return command;
+  };
+  CLI::App* status = add_reader("status", "Show a job's state, its workers, and whom it waits for", "--json");
   status->add_flag("--json", as_json, "Print JSON in place of the text");
-  status->footer("Example: baton status runs/short");
+  std::string output;
+  CLI::App* report =
+      add_reader("report", "Write one HTML page about a live or an ended run", "-o short.html");
+  report->add_option("-o,--output", output, "The file to write. Default: report.html in the run folder");
+  CLI::App* trace =
+      add_reader("trace", "Write a trace for Perfetto, with a lane for each device", "-o short.json");
+  trace->add_option("-o,--output", output, "The file to write. Default: trace.json in the run folder");
+  CLI::App* schema = app.add_subcommand("schema", "Print the JSON Schema of job files, for your editor");
+  schema->footer("Example: baton schema > job.schema.json");
   const CLI::App* node = app.add_subcommand("describe-node")->group("");
   // The same flag before the command's name, left out of the help.
   app.add_flag("--json", as_json)->group("");
@@ -65,12 +84,19 @@ int main(int argc, char** argv) try {
   }
 
   using baton::coordinator::ask_slurm;
+  using baton::coordinator::Report;
   using baton::job::load_job;
   using baton::job::Purpose;
   if (node->parsed()) {
     baton::coordinator::describe_node();
   } else if (status->parsed()) {
-    baton::coordinator::status(run_dir, as_json);
+    baton::coordinator::status(folder, as_json);
+  } else if (report->parsed() || trace->parsed()) {
+    baton::coordinator::report(report->parsed() ? Report::page : Report::trace, folder, output);
+  } else if (init->parsed()) {
+    baton::coordinator::init(folder);
+  } else if (schema->parsed()) {
+    baton::coordinator::print_schema();
   } else if (plan->parsed()) {
     baton::coordinator::plan(load_job(file, overrides, Purpose::plan), as_json);
   } else if (serve->parsed()) {

@@ -168,11 +168,18 @@ std::string to_text(const json::object& report) {
   return text;
 }
 
-}  // namespace
+/// Short enough for a command line, whatever the size of the job.
+std::string to_summary(json::object report) {
+  constexpr std::size_t kMostWaits = 8;
+  report.erase("workers");
+  json::array& waits = report["waits"].as_array();
+  waits.resize(std::min(waits.size(), kMostWaits));
+  return json::serialize(report);
+}
 
-std::string status_report(const fs::path& run_dir, bool as_json) try {
-  const json::object report = gather(run_dir);
-  return as_json ? json::serialize(report) : to_text(report);
+template <class Writer>
+std::string write_status(const fs::path& run_dir, const Writer& write) try {
+  return write(gather(run_dir));
 } catch (const BadFolder& problem) {
   throw job::BadInput(problem.what());
 } catch (const std::system_error& error) {
@@ -180,5 +187,15 @@ std::string status_report(const fs::path& run_dir, bool as_json) try {
 } catch (const std::exception&) {
   throw job::BadInput((run_dir / kStatusFile).string() + " is damaged. Remove it");
 }
+
+}  // namespace
+
+std::string status_report(const fs::path& run_dir, bool as_json) {
+  return write_status(run_dir, [&](const json::object& report) {
+    return as_json ? json::serialize(report) : to_text(report);
+  });
+}
+
+std::string status_summary(const fs::path& run_dir) { return write_status(run_dir, to_summary); }
 
 }  // namespace baton::coordinator

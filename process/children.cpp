@@ -18,6 +18,7 @@
 
 #include "process/census.hpp"
 #include "process/lineage.hpp"
+#include "process/programs.hpp"
 
 namespace baton::process {
 namespace {
@@ -56,12 +57,7 @@ bool send_output_to(const std::string& file) {
   for (const auto& [name, value] : command.environment) {
     ::setenv(name.c_str(), value.c_str(), 1);
   }
-  std::vector<char*> arguments;
-  arguments.reserve(command.arguments.size() + 1);
-  for (const std::string& argument : command.arguments) {
-    arguments.push_back(const_cast<char*>(argument.c_str()));
-  }
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = argv_of(command.arguments);
   if (::getppid() == parent && send_output_to(command.output) &&
       (command.directory.empty() || ::chdir(command.directory.c_str()) == 0)) {
     ::execvp(arguments.front(), arguments.data());
@@ -185,11 +181,10 @@ Children::Children(Loop& loop) : state_(std::make_unique<State>(loop)) {
 Children::~Children() { end_all(0ms); }
 
 ChildId Children::spawn(const Command& command, std::function<void(Exit)> on_exit) {
-  const std::string what = fmt::format("cannot start '{}'", command.arguments.front());
   const Lineage lineage = state_->unused_branch();
   std::array<int, 2> pipe{};
   if (::pipe2(pipe.data(), O_CLOEXEC) != 0) {
-    throw std::system_error(errno, std::generic_category(), what);
+    throw cannot_start(command.arguments.front(), errno);
   }
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();
@@ -201,7 +196,7 @@ ChildId Children::spawn(const Command& command, std::function<void(Exit)> on_exi
   TEMP_FAILURE_RETRY(::read(pipe[0], &failure, sizeof failure));
   ::close(pipe[0]);
   if (failure != 0) {
-    throw std::system_error(failure, std::generic_category(), what);
+    throw cannot_start(command.arguments.front(), failure);
   }
   state_->last_id = ChildId{static_cast<std::uint64_t>(state_->last_id) + 1};
   state_->children.emplace(state_->last_id, Child{lineage, pid, std::move(on_exit)});

@@ -6,7 +6,14 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "process/programs.hpp"
+
 namespace baton::process {
+
+std::string own_python() {
+  const char* python = std::getenv("BATON_PYTHON");
+  return python != nullptr ? std::filesystem::absolute(python) : sibling_program("python");
+}
 
 Command python_side_command(const std::string& python, int threads, std::vector<std::string> arguments) {
   Command command{.arguments = std::move(arguments), .orphan_signal = SIGKILL};

@@ -70,6 +70,7 @@ int join(const worker::JoinOptions& options) try {
 int main(int argc, char** argv) try {
   CLI::App app("The agent on one device. `baton run` starts it, or you add it to a running job.",
                "baton-worker");
+  app.set_version_flag("--version", "baton-worker " BATON_VERSION);
   app.footer("Example: CUDA_VISIBLE_DEVICES=3 baton-worker --join runs/job");
   const char* node = std::getenv("SLURMD_NODENAME");
   worker::JoinOptions options{.host = node != nullptr ? node : protocol::this_host()};

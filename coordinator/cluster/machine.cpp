@@ -3,11 +3,10 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 
 #include "memory/region.hpp"
-#include "process/programs.hpp"
+#include "process/python.hpp"
 
 namespace baton::cluster {
 namespace {
@@ -43,12 +42,11 @@ core::Machine inspect_machine() {
       cores = std::min(cores, quota / period);
     }
   }
-  const char* python = std::getenv("BATON_PYTHON");
   return {
       .cores = std::max(1, cores),
       .memory = memory,
       .built_with_cuda = memory::built_with_cuda(),
-      .python = python != nullptr ? std::filesystem::absolute(python) : process::sibling_program("python"),
+      .python = process::own_python(),
   };
 }
 

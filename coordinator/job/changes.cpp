@@ -42,6 +42,7 @@ constexpr auto kFreeKeys = std::to_array<std::string_view>({"run_dir",
                                                             "engine.kv_cache",
                                                             "update",
                                                             "recovery",
+                                                            "watch",
                                                             "faults"});
 
 /// These decide the number of trainer ranks, each of which has its own part of a checkpoint.

@@ -270,6 +270,14 @@ Key recovery_keys() {
   });
 }
 
+Key watch_keys() {
+  return group("watch", {
+      {"tensorboard", boolean, "false", "Write TensorBoard's files to `tensorboard` in the run folder."},
+      {"wandb", free_mapping, kUnset, "Log to Weights & Biases, with these arguments for `wandb.init`. `{}` takes the defaults."},
+      {"prometheus_port", integer, kUnset, "Serve `/metrics` at this port of 127.0.0.1.", {1, 65'535}},
+  });
+}
+
 Key fault_keys() {
   return {.name = "faults", .type = list, .keys = {
       one_of("at", names_of<protocol::Phase>(), kRequired, "The phase in which the fault fires."),
@@ -310,6 +318,7 @@ const Key& schema() {
                  engine_keys(),
                  update_keys(),
                  recovery_keys(),
+                 watch_keys(),
                  fault_keys()});
   return root;
 }

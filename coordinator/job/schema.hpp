@@ -71,7 +71,7 @@ struct Key {
   bool takes_null() const { return nullable || fallback == kUnset; }
 };
 
-/// The one description of a job file. Checks, defaults and the reference page all come from it.
+/// The one description of a job file. Checks, defaults, the reference page and the JSON Schema come from it.
 const Key& schema();
 
 }  // namespace baton::job

@@ -18,6 +18,11 @@ class ServiceRules : Review {
     }
     refuse_if(find("eval.sets[0]") != nullptr, "eval.sets");
     refuse_if(integer("schedule.max_staleness") > 0, "schedule.max_staleness");
+    for (const Key& setting : schema().find("watch")->keys) {
+      if (const std::string key = join_key("watch", setting.name); is_set(key) && !is(key, false)) {
+        refuse(key, "a service has no steps to show. Log them from your trainer, and remove this");
+      }
+    }
   }
 
  private:

@@ -94,11 +94,9 @@ std::optional<std::int64_t> parse_whole(std::string_view text) {
 double read_quantity(const Key& key, const Node& node) {
   const auto amount = parse_quantity(node.text, units_of(key));
   if (!amount) {
-    std::vector<std::string_view> names;
-    std::ranges::transform(units_of(key), std::back_inserter(names), &Unit::name);
     throw Refusal("{} {}. Write a number and one of {}, as in {}", quote(node.text),
                   parse_number(node.text) ? "has no unit" : "is not a number with a known unit",
-                  fmt::join(names, ", "), key.type == Type::duration ? "30s" : "512MiB");
+                  fmt::join(unit_names(key), ", "), key.type == Type::duration ? "30s" : "512MiB");
   }
   require_in_range(key, node, *amount);
   return std::round(*amount);
@@ -202,6 +200,12 @@ json::value read_untyped(const Node& node) {
     }
   }
   return json::string(node.text);
+}
+
+std::vector<std::string_view> unit_names(const Key& key) {
+  std::vector<std::string_view> names;
+  std::ranges::transform(units_of(key), std::back_inserter(names), &Unit::name);
+  return names;
 }
 
 std::string expectation(const Key& key) {

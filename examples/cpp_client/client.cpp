@@ -1,8 +1,7 @@
 // baton-example-client ENDPOINT FILE.safetensors TOKEN...
 //
-// Publishes the file to `baton serve` on one CPU slot, and prints what follows the tokens as JSON. It uses
-// none of Baton's headers: all that it knows is in docs/protocol.md. It cannot run a model, so the job needs
-// `update.probe: false`.
+// Publishes the file to `baton serve` on one CPU slot, and prints what follows the tokens as JSON. Its
+// messages are in docs/protocol.md. It cannot run a model, so the job needs `update.probe: false`.
 
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -10,100 +9,26 @@
 #include <unistd.h>
 
 #include <array>
-#include <boost/json.hpp>
+#include <baton/connection.hpp>
 #include <cstring>
 #include <fstream>
 #include <iostream>
 #include <map>
-#include <random>
 #include <span>
 #include <sstream>
-#include <zmq_addon.hpp>
 
 namespace {
 
 namespace json = boost::json;
+using baton::client::Connection;
+using baton::client::Message;
 using std::uint64_t;
-
-constexpr std::chrono::minutes kPatience{10};
 
 void require(bool holds, const std::string& otherwise) {
   if (!holds) {
     throw std::runtime_error(otherwise);
   }
 }
-
-/// A header, and the frames that its arrays refer to.
-struct Message {
-  template <class T>
-  json::object attach(const std::vector<T>& values, const char* dtype) {
-    frames.emplace_back(values.data(), values.size() * sizeof(T));
-    return {{"frame", frames.size() - 1}, {"dtype", dtype}};
-  }
-
-  template <class T>
-  std::vector<T> array(const json::value& reference) const {
-    const zmq::message_t& frame = frames.at(reference.at("frame").to_number<std::size_t>());
-    std::vector<T> values(frame.size() / sizeof(T));
-    std::copy_n(frame.data<char>(), values.size() * sizeof(T), reinterpret_cast<char*>(values.data()));
-    return values;
-  }
-
-  const json::value& body() const { return header.at("body"); }
-
-  json::object header;
-  /// The first is the header's.
-  std::vector<zmq::message_t> frames = std::vector<zmq::message_t>(1);
-};
-
-class Connection {
- public:
-  Connection(zmq::context_t& context, const std::string& endpoint)
-      : socket_(context, zmq::socket_type::dealer) {
-    socket_.set(zmq::sockopt::linger, 0);
-    socket_.connect(endpoint);
-  }
-
-  void send(const char* type, json::value body, Message message) {
-    message.header.insert({{"protocol", 1}, {"incarnation", incarnation_}, {"type", type}});
-    message.header["body"] = std::move(body);
-    message.frames[0] = zmq::message_t(json::serialize(message.header));
-    zmq::send_multipart(socket_, message.frames);
-  }
-
-  Message receive() {
-    Message message{{}, {}};
-    require(zmq::recv_multipart(socket_, std::back_inserter(message.frames)).has_value(), "nothing came");
-    message.header = json::parse(message.frames[0].to_string_view()).as_object();
-    return message;
-  }
-
-  /// Until the reply comes, `serve` is called for each request that arrives at `other`.
-  Message call(const char* type, json::value body, Message message = {}, Connection* other = nullptr,
-               const std::function<void(const Message&)>& serve = {}) {
-    message.header["id"] = ++last_id_;
-    send(type, std::move(body), std::move(message));
-    std::vector<zmq::pollitem_t> items{{socket_.handle(), 0, ZMQ_POLLIN, 0}};
-    if (other != nullptr) {
-      items.push_back({other->socket_.handle(), 0, ZMQ_POLLIN, 0});
-    }
-    while (zmq::poll(items, kPatience) > 0) {
-      if (other != nullptr && items[0].revents == 0) {
-        serve(other->receive());
-        continue;
-      }
-      Message reply = receive();
-      require(reply.header.at("type") != "error", type + (": " + json::serialize(reply.body())));
-      return reply;
-    }
-    throw std::runtime_error(type + std::string(": no reply came"));
-  }
-
- private:
-  zmq::socket_t socket_;
-  std::string incarnation_ = std::to_string(::getpid()) + "-" + std::to_string(std::random_device()());
-  uint64_t last_id_ = 0;
-};
 
 uint64_t splitmix(uint64_t seed, uint64_t index) {
   uint64_t x = seed + (index + 1) * 0x9E3779B97F4A7C15U;
@@ -153,7 +78,7 @@ class Publisher {
     file_ = (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
     uint64_t length = 0;
     require(file_.copy(reinterpret_cast<char*>(&length), 8) == 8, "cannot read " + path);
-    json::error_code error;
+    boost::system::error_code error;
     json::value header = json::parse(std::string_view(file_).substr(8, length), error);
     require(header.is_object(), path + " is not a safetensors file");
     header.as_object().erase("__metadata__");
@@ -169,12 +94,11 @@ class Publisher {
   }
 
   void serve(Connection& worker, const Message& request) {
-    Message reply{{{"reply_to", request.header.at("id")}}};
     if (request.header.at("type") == "offer_weights") {
       if (staging_.empty()) {
         staging_ = map_staging(json::value_to<std::string>(request.body().at("memory_socket")));
       }
-      worker.send("offer", {{"revision", 1}, {"tensors", listed_}}, std::move(reply));
+      worker.reply(request, "offer", {{"revision", 1}, {"tensors", listed_}});
       return;
     }
     std::vector<uint64_t> digests;
@@ -187,8 +111,9 @@ class Publisher {
         digests.push_back(digest(piece, key, position));
       }
     }
-    const json::object body{{"digests", reply.attach(digests, "uint64")}};
-    worker.send("filled", body, std::move(reply));
+    Message arrays;
+    const json::object body{{"digests", arrays.attach(digests, "uint64")}};
+    worker.reply(request, "filled", body, std::move(arrays));
   }
 
  private:

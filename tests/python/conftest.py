@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 from task_rig import Rig, TaskProcess
+from watched_run import run_watched
 
 
 def pytest_runtest_setup(item):
@@ -25,3 +26,8 @@ def task_process():
 @pytest.fixture
 def task(task_process, tmp_path):
     return Rig(task_process, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def watched_run(tmp_path_factory):
+    return run_watched(tmp_path_factory.mktemp("watched"))

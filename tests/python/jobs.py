@@ -114,3 +114,12 @@ def own_trainer(folder, body):
     script = Path(folder) / "loop.py"
     script.write_text(textwrap.dedent(header) + textwrap.indent(textwrap.dedent(body), "    "))
     return f"trainer.command=[python, {script.name}]"
+
+
+def baton(*arguments, status=0, cwd=None):
+    """For a command that starts no job."""
+    done = subprocess.run(
+        [PROGRAMS / "baton", *arguments], cwd=cwd, capture_output=True, text=True, timeout=180
+    )
+    assert done.returncode == status, done.stderr
+    return done

@@ -1,0 +1,6 @@
+add_library(baton_client INTERFACE)
+add_library(baton::client ALIAS baton_client)
+set_target_properties(baton_client PROPERTIES EXPORT_NAME client)
+target_sources(baton_client INTERFACE FILE_SET HEADERS FILES baton/connection.hpp)
+target_compile_features(baton_client INTERFACE cxx_std_20)
+target_link_libraries(baton_client INTERFACE Boost::json cppzmq)

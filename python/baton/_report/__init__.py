@@ -1,0 +1,1 @@
+"""`baton report` and `baton trace`."""

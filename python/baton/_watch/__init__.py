@@ -1,0 +1,1 @@
+"""The process that passes a running job's logs on to dashboards."""
