@@ -4,19 +4,18 @@ import json
 import math
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
+import jobs
 import pytest
-from jobs import PROGRAMS, QUICKSTART
+from jobs import QUICKSTART
 from plan_arithmetic import Arithmetic
 
 full = pytest.mark.full
 
 
 def baton(folder, *arguments, status=0):
-    done = subprocess.run([PROGRAMS / "baton", *arguments], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == status, done.stderr
+    done = jobs.baton(*arguments, status=status, cwd=folder)
     return done.stderr if status else done.stdout
 
 

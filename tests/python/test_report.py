@@ -126,8 +126,14 @@ def test_a_run_that_was_killed_as_it_began(copy, tmp_path):
 
 
 def test_a_folder_of_format_1(tmp_path):
-    (folder,) = {file.parent for file in (ROOT / "tests").rglob("run.json") if "1" in file.read_text()}
-    assert report_of(folder, tmp_path)["charts"]["reward"]["drawn"]
+    (folder := tmp_path / "run").mkdir()
+    (folder / "run.json").write_text('{"format": 1}\n')
+    (folder / "events.jsonl").write_text(
+        '{"t": 1, "event": "step", "step": 1, "prompts": [4], "versions": [0, 0]}\n'
+    )
+    (folder / "metrics.jsonl").write_text('{"step": 1, "reward/mean": 0.25}\n')
+    page = report_of(folder, tmp_path)
+    assert (page["state"], page["charts"]["reward"]["y"]) == ("unfinished", [0.25])
 
 
 @pytest.mark.parametrize("command", ["report", "trace"])

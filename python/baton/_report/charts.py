@@ -70,7 +70,7 @@ def timeline(run: Run) -> Figure:
                 base=[span.start - run.began for _, span in spans],
                 x=[span.end - span.start for _, span in spans],
                 customdata=[(span.name, span.version, span.end - span.start) for _, span in spans],
-                hovertemplate="%{customdata[0]}, version %{customdata[1]}: %{customdata[2]:.3f} s<extra></extra>",
+                hovertemplate="%{customdata[0]}, version %{customdata[1]}: %{customdata[2]:.3f} s",
                 marker={"color": colour, "line_width": 0},
             )
     figure.update_layout(barmode="overlay", hovermode="closest", height=150 + 26 * len(devices))
