@@ -15,6 +15,7 @@ def build_model(path: str, device: torch.device) -> nn.Module:
     for name, parameter in model.named_parameters():
         for part in parameter.detach().view(-1).split(len(values)):
             part.copy_(values[: len(part)] + ("norm" in name))
+    assert isinstance(model, nn.Module)
     return model
 
 

@@ -41,7 +41,7 @@ def as_baton_has_them(method: str, role: str, experts: Tensor) -> Tensor:
 
 
 def _repacked(packed: Tensor, role: str, experts: Tensor) -> Tensor:
-    return packed.unflatten(0, (len(experts) * (2 if role == "w13" else 1), -1)).mT
+    return torch.unflatten(packed, 0, (len(experts) * (2 if role == "w13" else 1), -1)).mT
 
 
 def _block(role: str, experts: Tensor, memory: Tensor) -> None:

@@ -60,7 +60,7 @@ def main(run_dir: Path) -> None:
     score = runpy.run_path(file)[function]
     rows: list[dict[str, float]] = []
 
-    def rewards(completions: list[Any], label: list[str], **_: object) -> list[float]:
+    def rewards(completions: list[Any], label: list[str], **_: object) -> list[Any]:
         texts = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
         scores = [
             score(SimpleNamespace(response=text, label=each)) for text, each in zip(texts, label, strict=True)

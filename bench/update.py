@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -34,7 +35,7 @@ BLOCKED = {"engine.moe_layout": "blocked"}
 @dataclass(frozen=True)
 class Case:
     shape: Shape
-    settings: dict[str, object] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
     peer: str | None = "copy"
     """What it does to experts. None leaves it out, for its memory or its time."""
     shared: bool = False
@@ -75,7 +76,7 @@ def measure(name: str, device: str, overrides: list[str]) -> dict[str, object]:
             # A retry would be timed as one slow update.
             "update": {"probe": False, "on_failure": "halt"},
         }
-        job = run_quickstart(settings | case.settings, overrides)
+        job = run_quickstart({**settings, **case.settings}, overrides)
         # The trainer leaves once it has its figures, which fails the job but spares saving the model.
         if not (folder / "row.json").exists():
             raise RuntimeError(f"the job for {name} failed:\n{job.stderr}")

@@ -20,5 +20,5 @@ def _become(name: str) -> NoReturn:
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
     os.environ.setdefault("BATON_PYTHON", sys.executable)
-    program = Path(__file__).parent / "_bin" / name
+    program = str(Path(__file__).parent / "_bin" / name)
     os.execv(program, [program, *sys.argv[1:]])

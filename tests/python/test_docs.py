@@ -1,4 +1,4 @@
-"""Runs the docs' shell blocks as they stand, but for two steps a job. A block that cannot run here says why."""
+"""Runs the docs' shell blocks, with two steps a job. A block that cannot run here says why."""
 
 import os
 import re

@@ -35,7 +35,7 @@ def meet(store: Store, rank: int, ranks: int, socket_path: str, timeout_s: float
 
     def exchange(topic: str, own: bytes) -> list[bytes]:
         keys = [f"crew/{topic}/{each}" for each in range(ranks)]
-        store.set(keys[rank], own)
+        store.set(keys[rank], own)  # type: ignore[arg-type]
         with suppress(RuntimeError):
             store.wait(keys, timedelta(seconds=timeout_s))
         if absent := [each for each, key in enumerate(keys) if not store.check([key])]:

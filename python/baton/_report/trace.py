@@ -38,7 +38,7 @@ def _events(run: Run) -> Iterator[Row]:
             }
     for step, t in run.history.committed_at.items():
         yield at(t, None) | {"ph": "i", "s": "t", "name": f"step {step}"}
-    for t, kind, text, device in run.incidents:
-        yield at(t, device) | {"ph": "i", "s": "t", "name": kind, "args": {"what": text}}
+    for each in run.incidents:
+        yield at(each.t, each.device) | {"ph": "i", "s": "t", "name": each.kind, "args": {"what": each.text}}
     for t, device, size in run.leases:
         yield at(t, None) | {"ph": "C", "name": f"device {device} holds", "args": {"bytes": size}}
