@@ -16,4 +16,5 @@ dependencies:
   - python 3.11.*
   - spdlog
   - sqlite
+  - sysroot_linux-64 2.34.*
   - yaml-cpp

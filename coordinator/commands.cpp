@@ -1,6 +1,7 @@
 #include "coordinator/commands.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include "coordinator/job/json_schema.hpp"

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -11,6 +10,7 @@
 #include "coordinator/cluster/local.hpp"
 #include "coordinator/cluster/machine.hpp"
 #include "coordinator/service/service.hpp"
+#include "process/limits.hpp"
 #include "process/python.hpp"
 #include "protocol/blow.hpp"
 
@@ -23,6 +23,8 @@ constexpr Peer kTask{PeerRole::task};
 constexpr RequestId kFirstRequest{1};
 /// Longer than a worker gives its own children.
 constexpr std::chrono::seconds kGraceForChildren{2};
+/// Each device has up to three connections.
+constexpr rlim_t kOpenFiles = 16'384;
 constexpr std::chrono::milliseconds kSnapshotInterval{250};
 
 /// What ended the preparation before the task's answer came, if the event is such a thing.
@@ -39,15 +41,6 @@ std::optional<std::string> setback(const core::Event& event, Duration limit) {
   return std::nullopt;
 }
 
-/// Each device has up to three, and the usual limit is 1,024 files.
-void allow_many_connections() {
-  constexpr rlim_t kFiles = 16'384;
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::max(files.rlim_cur, std::min(kFiles, files.rlim_max));
-  ::setrlimit(RLIMIT_NOFILE, &files);
-}
-
 }  // namespace
 
 Shell::Shell(std::optional<cluster::Allocation> allocation)
@@ -55,7 +48,7 @@ Shell::Shell(std::optional<cluster::Allocation> allocation)
       machine_(cluster::inspect_machine()),
       hub_(loop_.io(), endpoint_,
            [this](Peer peer, Envelope envelope) { receive(peer, std::move(envelope)); }) {
-  allow_many_connections();
+  process::allow_open_files(kOpenFiles);
   machine_.sockets = sockets_.path();
   loop_.on_stop_signal(
       [this](int signal) { tell(core::Interrupted{fmt::format("SIG{}", ::sigabbrev_np(signal))}); });

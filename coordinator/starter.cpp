@@ -1,6 +1,7 @@
 #include "coordinator/starter.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 

@@ -27,7 +27,7 @@ constexpr double kSilenceWorthTelling = 10;
 
 /// Copies what the coordinator last wrote. Only a running job has open gates, or waits for anyone.
 void add_snapshot(json::object& report, const fs::path& run_dir, bool running) {
-  json::error_code unreadable;
+  boost::system::error_code unreadable;
   json::value status = json::parse(read_text(run_dir / kStatusFile).value_or(""), unreadable);
   if (unreadable) {
     return;

@@ -1,6 +1,7 @@
 #include "memory/legacy_ipc.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "memory/cuda_error.hpp"
 

@@ -135,7 +135,7 @@ class Reader {
   template <class T>
   void read(const json::value& from, T& into) {
     if constexpr (std::is_arithmetic_v<T>) {
-      json::error_code error;
+      boost::system::error_code error;
       into = from.to_number<T>(error);
       if (error || !is_finite(from)) {
         reject(std::is_integral_v<T> ? "expected a whole number in range" : "expected a number in range");
@@ -201,7 +201,7 @@ json::value parse_header(const Frames& frames) {
   }
   json::parse_options options;
   options.max_depth = kMaxNesting;
-  json::error_code error;
+  boost::system::error_code error;
   json::value header = json::parse(frames.front(), error, {}, options);
   if (error) {
     throw std::invalid_argument(fmt::format("the header is not JSON: {}", error.message()));

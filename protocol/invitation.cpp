@@ -23,7 +23,7 @@ constexpr std::size_t kKeyLetters = 40;
 constexpr std::size_t kMaxBytes = std::size_t{1} << 20U;
 
 Invitation parse(const std::string& text, const std::string& file) {
-  json::error_code error;
+  boost::system::error_code error;
   const json::value value = json::parse(text, error);
   if (const json::value* spoken = value.find_pointer("/protocol", error);
       spoken != nullptr && *spoken != kProtocolVersion) {

@@ -44,6 +44,10 @@ Answer answer_for(std::uint16_t event) {
 
 std::string this_host() { return ip::host_name(); }
 
+std::string local_endpoint(const std::filesystem::path& folder, int worker) {
+  return "ipc://" + (folder / fmt::format("worker-{}", worker)).string();
+}
+
 std::string address_of(const std::string& host) {
   boost::asio::io_context io;
   return resolve(io, host).address().to_string();

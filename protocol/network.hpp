@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -10,6 +11,9 @@
 namespace baton::protocol {
 
 std::string this_host();
+
+/// Where a worker listens to the processes of its own host.
+std::string local_endpoint(const std::filesystem::path& folder, int worker);
 
 /// Throws std::runtime_error, naming the host, if it has no address.
 std::string address_of(const std::string& host);

@@ -1,6 +1,7 @@
 #include "weights/supply.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <unordered_set>
 

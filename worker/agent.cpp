@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "process/python.hpp"
+#include "protocol/network.hpp"
 #include "worker/remote_source.hpp"
 #include "worker/server/server_engine.hpp"
 #include "worker/stream/mirror_source.hpp"

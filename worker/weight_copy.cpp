@@ -1,6 +1,7 @@
 #include "worker/weight_copy.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <condition_variable>
 #include <mutex>

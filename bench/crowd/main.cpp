@@ -1,11 +1,12 @@
 // Joins a job as all its devices, and prints the times of update rounds and of bare exchanges as JSON.
 
 #include <fmt/format.h>
-#include <sys/resource.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 
 #include "bench/crowd/crowd.hpp"
+#include "process/limits.hpp"
 
 namespace baton::bench {
 namespace {
@@ -16,15 +17,8 @@ double seconds_for(const std::function<void()>& work) {
   return protocol::to_seconds(protocol::Clock::now() - start);
 }
 
-void allow_all_files() {
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &files);
-}
-
 void measure(const std::filesystem::path& run_dir, int rounds) {
-  allow_all_files();
+  process::allow_open_files();
   const protocol::Invitation invitation = protocol::read_invitation(protocol::invitation_file(run_dir));
   // The last device is the trainer's.
   const int workers = static_cast<int>(invitation.open.size()) - 1;

@@ -1,6 +1,7 @@
 #include "coordinator/cluster/slurm.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <boost/algorithm/string/trim.hpp>
 #include <csignal>

@@ -90,12 +90,6 @@ std::string Core::name_of_process(Peer peer) const {
                      placement().engine_on(peer.index));
 }
 
-Limit Core::startup_limit() const { return {setup_.job.cluster.startup_timeout, "cluster.startup_timeout"}; }
-
-Limit Core::worker_limit() const {
-  return {setup_.job.update.timeout + kGrace, "update.timeout and a margin"};
-}
-
 Limit Core::trainer_limit() const { return {setup_.job.trainer.timeout, "trainer.timeout"}; }
 
 }  // namespace baton::core

@@ -176,8 +176,8 @@ class Core {
   std::string purpose() const;
   int device_of(Peer peer) const;
   std::string name_of_process(Peer peer) const;
-  Limit startup_limit() const;
-  Limit worker_limit() const;
+  Limit startup_limit() const { return startup_limit_of(setup_.job); }
+  Limit worker_limit() const { return worker_limit_of(setup_.job); }
   Limit trainer_limit() const;
 
   const Placement& placement() const { return setup_.placement; }

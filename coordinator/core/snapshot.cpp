@@ -53,10 +53,7 @@ Snapshot Core::snapshot() const {
     }
   }
   for (const Waits* waits : {&waits_, &background_, &streams_.waits()}) {
-    for (const auto& [peer, wait] : waits->all()) {
-      snapshot.waits.push_back(
-          {peer, wait.purpose, wait.since, wait.limit.duration, std::string(wait.limit.key)});
-    }
+    snapshot.add(*waits);
   }
   return snapshot;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/core/waits.hpp"
 #include "protocol/envelope.hpp"
 #include "protocol/time.hpp"
 
@@ -40,6 +41,12 @@ struct Snapshot {
   std::optional<protocol::Version> checkpoint;
   std::vector<WorkerSnapshot> workers;
   std::vector<WaitSnapshot> waits;
+
+  void add(const Waits& more) {
+    for (const auto& [peer, wait] : more.all()) {
+      waits.push_back({peer, wait.purpose, wait.since, wait.limit.duration, std::string(wait.limit.key)});
+    }
+  }
 };
 
 }  // namespace baton::core

@@ -1,6 +1,7 @@
 #include "coordinator/core/step_record.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

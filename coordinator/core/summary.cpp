@@ -1,6 +1,7 @@
 #include "coordinator/core/summary.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "coordinator/core/schedule.hpp"
 

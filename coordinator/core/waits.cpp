@@ -1,6 +1,7 @@
 #include "coordinator/core/waits.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <vector>
 

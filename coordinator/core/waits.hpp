@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "coordinator/job/job.hpp"
 #include "protocol/envelope.hpp"
 #include "protocol/time.hpp"
 
@@ -18,6 +19,13 @@ struct Limit {
 
 /// A process that keeps a deadline of its own gets this much longer, as it can say more about the cause.
 inline constexpr protocol::Duration kGrace = std::chrono::seconds(2);
+
+inline Limit startup_limit_of(const job::Job& job) {
+  return {job.cluster.startup_timeout, "cluster.startup_timeout"};
+}
+inline Limit worker_limit_of(const job::Job& job) {
+  return {job.update.timeout + kGrace, "update.timeout and a margin"};
+}
 
 /// A process that is stuck in a driver can outlive SIGKILL, and its device is then of no more use.
 inline constexpr Limit kKillLimit{std::chrono::seconds(60), "a fixed limit"};

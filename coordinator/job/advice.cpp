@@ -1,6 +1,7 @@
 #include "coordinator/job/advice.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

@@ -19,25 +19,10 @@ using Bytes = std::uint64_t;
 enum class Purpose { run, plan, serve };
 
 struct Model {
-  /// Each is an absolute folder, or a hub id.
-  std::string path;
-  std::optional<std::string> train_path;
   std::string dtype;
-  /// JSON text, "null" included. Absent means as in the model's config.json.
-  std::optional<std::string> quantization_config;
-};
-
-struct Data {
-  std::filesystem::path path;
-  std::string prompt_key;
-  std::optional<std::string> label_key;
-  bool chat;
-  bool shuffle;
 };
 
 struct Reward {
-  /// "/absolute/file.py:name". Empty where reward.functions lists them.
-  std::string function;
   Duration timeout;
   /// Each has the timeout to itself.
   int functions = 1;
@@ -116,18 +101,7 @@ struct Grpo {
   /// "replicated" or "fsdp2".
   std::string sharding;
   std::string optimizer;
-  double learning_rate;
-  double beta1;
-  double beta2;
-  double epsilon;
-  double weight_decay;
-  double max_grad_norm;
-  double clip_range;
-  std::optional<int> micro_batch_size;
-  std::optional<int> accumulation;
-  bool activation_checkpointing;
   double kl_coefficient;
-  std::optional<std::string> reference_model;
 };
 
 struct Trainer {
@@ -184,11 +158,11 @@ struct Recovery {
   int min_engines;
 };
 
+/// What the coordinator reads of a job. Python gets every key, as JSON.
 struct Job {
   std::filesystem::path run_dir;
   std::uint64_t seed;
   Model model;
-  Data data;
   Reward reward;
   Rollout rollout;
   Schedule schedule;

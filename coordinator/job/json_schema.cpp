@@ -1,6 +1,7 @@
 #include "coordinator/job/json_schema.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <boost/json/serialize.hpp>
 #include <cmath>

@@ -12,7 +12,7 @@ namespace {
 namespace json = boost::json;
 
 json::value* find(json::value& job, std::string_view pointer) {
-  json::error_code absent;
+  boost::system::error_code absent;
   return job.find_pointer(pointer, absent);
 }
 

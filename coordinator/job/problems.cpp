@@ -1,6 +1,7 @@
 #include "coordinator/job/problems.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

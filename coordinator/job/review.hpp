@@ -30,7 +30,7 @@ class Review {
   const boost::json::value* find(std::string key) const {
     std::erase(key, ']');
     std::ranges::replace_if(key, [](char c) { return c == '.' || c == '['; }, '/');
-    boost::json::error_code absent;
+    boost::system::error_code absent;
     return job_.find_pointer("/" + key, absent);
   }
 

@@ -86,7 +86,7 @@ std::optional<double> parse_quantity(std::string_view text, std::span<const Unit
 }
 
 void require_clean_text(std::string_view text) {
-  boost::json::error_code error;
+  boost::system::error_code error;
   boost::json::parse(boost::json::serialize(boost::json::string_view(text)), error);
   if (error || text.find('\0') != std::string_view::npos) {
     throw Refusal("{} is not UTF-8 text. Save it as UTF-8", quote(text));

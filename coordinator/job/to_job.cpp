@@ -83,18 +83,7 @@ Cluster to_cluster(Field cluster) {
 Grpo to_grpo(Field trainer) {
   return {.sharding = trainer["sharding"].as<std::string>(),
           .optimizer = trainer["optimizer"].as<std::string>(),
-          .learning_rate = trainer["learning_rate"].as<double>(),
-          .beta1 = trainer["beta1"].as<double>(),
-          .beta2 = trainer["beta2"].as<double>(),
-          .epsilon = trainer["epsilon"].as<double>(),
-          .weight_decay = trainer["weight_decay"].as<double>(),
-          .max_grad_norm = trainer["max_grad_norm"].as<double>(),
-          .clip_range = trainer["clip_range"].as<double>(),
-          .micro_batch_size = trainer["micro_batch_size"].maybe<int>(),
-          .accumulation = trainer["accumulation"].maybe<int>(),
-          .activation_checkpointing = trainer["activation_checkpointing"].as<bool>(),
-          .kl_coefficient = trainer["kl_coefficient"].as<double>(),
-          .reference_model = trainer["reference_model"].maybe<std::string>()};
+          .kl_coefficient = trainer["kl_coefficient"].as<double>()};
 }
 
 Trainer to_trainer(Field trainer) {
@@ -193,17 +182,8 @@ Job to_job(const json::value& resolved) {
   return {
       .run_dir = job["run_dir"].as<std::string>(),
       .seed = job["seed"].as<std::uint64_t>(),
-      .model = {.path = job["model"]["path"].as<std::string>(),
-                .train_path = job["model"]["train_path"].maybe<std::string>(),
-                .dtype = job["model"]["dtype"].as<std::string>(),
-                .quantization_config = job["model"].json_text_of("quantization_config")},
-      .data = {.path = job["data"]["path"].maybe<std::string>().value_or(""),
-               .prompt_key = job["data"]["prompt_key"].as<std::string>(),
-               .label_key = job["data"]["label_key"].maybe<std::string>(),
-               .chat = job["data"]["chat"].as<bool>(),
-               .shuffle = job["data"]["shuffle"].as<bool>()},
-      .reward = {.function = job["reward"]["function"].maybe<std::string>().value_or(""),
-                 .timeout = job["reward"]["timeout"].as<Duration>(),
+      .model = {.dtype = job["model"]["dtype"].as<std::string>()},
+      .reward = {.timeout = job["reward"]["timeout"].as<Duration>(),
                  .functions = std::max(1, static_cast<int>(job["reward"]["functions"].items().size()))},
       .rollout = to_rollout(job["rollout"]),
       .schedule = to_schedule(job["schedule"]),

@@ -66,7 +66,7 @@ std::optional<int> format_of(const fs::path& run_dir) {
   if (!text) {
     return std::nullopt;
   }
-  json::error_code error;
+  boost::system::error_code error;
   const json::value document = json::parse(*text, error);
   const json::value* const format = document.find_pointer("/format", error);
   if (format == nullptr || !format->is_int64() || format->get_int64() < 1) {

@@ -14,7 +14,7 @@ namespace json = boost::json;
 class Row {
  public:
   explicit Row(std::string_view line) {
-    json::error_code damaged;
+    boost::system::error_code damaged;
     if (json::value parsed = json::parse(line, damaged); parsed.is_object()) {
       fields_ = std::move(parsed.get_object());
     }

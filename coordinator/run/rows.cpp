@@ -3,6 +3,7 @@
 #include "coordinator/run/rows.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>

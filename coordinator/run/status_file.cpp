@@ -2,14 +2,13 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
-#include <climits>
 
 #include "coordinator/run/files.hpp"
 #include "coordinator/run/layout.hpp"
 #include "coordinator/run/rows.hpp"
+#include "protocol/network.hpp"
 
 namespace baton::coordinator {
 namespace {
@@ -58,7 +57,8 @@ json::array waits_of(const core::Snapshot& snapshot) {
 
 bool may_run_unseen(const std::string& text) try {
   const json::value status = json::parse(text);
-  const bool lock_is_visible = status.at("locked").as_bool() && status.at("host").as_string() == host_name();
+  const bool lock_is_visible =
+      status.at("locked").as_bool() && status.at("host").as_string() == protocol::this_host();
   return status.at("running").as_bool() && !lock_is_visible &&
          seconds_since_1970() - status.at("t").to_number<double>() < kSurelyDeadAfterSeconds;
 } catch (const std::exception&) {
@@ -100,7 +100,7 @@ void StatusFile::keep_writing(const std::stop_token& stop) {
 
 void StatusFile::write(const core::Snapshot& snapshot, bool running) const try {
   const json::value status{{"t", seconds_since_1970()},
-                           {"host", host_name()},
+                           {"host", protocol::this_host()},
                            {"pid", ::getpid()},
                            {"locked", is_locked_},
                            {"running", running},
@@ -126,12 +126,6 @@ bool runs_unseen(const fs::path& run_dir) {
     }
   }
   return false;
-}
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
 }
 
 }  // namespace baton::coordinator

@@ -37,6 +37,4 @@ class StatusFile {
 /// Whether a job runs whose lock this host cannot see. Watches status.json for a few seconds if it may.
 bool runs_unseen(const std::filesystem::path& run_dir);
 
-std::string host_name();
-
 }  // namespace baton::coordinator

@@ -1,8 +1,10 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <limits>
 
 #include "coordinator/service/service.hpp"
+#include "protocol/network.hpp"
 #include "protocol/servers.hpp"
 
 namespace baton::service {
@@ -110,7 +112,7 @@ void Service::welcome(int rank) {
   const auto* update = running<UpdateWeights>();
   const auto taken = update != nullptr ? update->version : newest_;
   welcome.version = taken ? next(*taken) : Version{0};
-  welcome.worker = "ipc://" + (setup_.sockets / fmt::format("worker-{}", device)).string();
+  welcome.worker = local_endpoint(setup_.sockets, device);
   welcome.stop_tokens = setup_.sampling.stop_tokens;
   trainers_[rank].presence = Presence::joined;
   answer({PeerRole::trainer, rank}, trainers_[rank].hello, std::move(welcome));

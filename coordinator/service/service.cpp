@@ -57,13 +57,7 @@ Snapshot Service::snapshot() const {
       worker.restarts = engine.restarts.count();
     }
   }
-  const auto show = [&](const Waits& waits) {
-    for (const auto& [peer, wait] : waits.all()) {
-      snapshot.waits.push_back(
-          {peer, wait.purpose, wait.since, wait.limit.duration, std::string(wait.limit.key)});
-    }
-  };
-  show(waits_);
+  snapshot.add(waits_);
   for (const Generation& generation : generations_) {
     std::ranges::for_each(generation.shares, show, &Generation::Share::waits);
   }

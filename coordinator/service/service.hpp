@@ -148,12 +148,8 @@ class Service {
 
   const core::Placement& placement() const { return setup_.placement; }
   bool launches_trainer() const { return !setup_.job.trainer.command.empty(); }
-  core::Limit startup_limit() const {
-    return {setup_.job.cluster.startup_timeout, "cluster.startup_timeout"};
-  }
-  core::Limit worker_limit() const {
-    return {setup_.job.update.timeout + core::kGrace, "update.timeout and a margin"};
-  }
+  core::Limit startup_limit() const { return core::startup_limit_of(setup_.job); }
+  core::Limit worker_limit() const { return core::worker_limit_of(setup_.job); }
   template <class Verb>
   const Verb* running() const {
     return running_ ? std::get_if<Verb>(&running_->request) : nullptr;

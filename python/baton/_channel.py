@@ -52,6 +52,13 @@ def unexpected(request: Request) -> RequestError:
     return RequestError("refused", f"this process does not serve '{type_name(type(request.body))}'")
 
 
+def reply_for(error: Exception, what: str) -> Error:
+    if isinstance(error, RequestError):
+        return error.reply
+    _log.error("%s failed", what, exc_info=error)
+    return Error("failed", f"{type(error).__name__}: {error}")
+
+
 class Channel:
     """Sends requests, and serves the peer's requests once each while it is polled."""
 
@@ -116,10 +123,8 @@ class Channel:
         """For an event loop. It signals edges only, so `poll` must also follow whatever is sent."""
         return self._socket.fileno()
 
-    def poll(self, wait: bool) -> None:
-        """Serves all that has arrived. With `wait`, blocks until something has."""
-        if wait:
-            self._receive()
+    def poll(self) -> None:
+        """Serves all that has arrived."""
         while self._socket.poll(0):
             self._receive()
 
@@ -168,11 +173,8 @@ class Channel:
         self._serving.add(request.id)
         try:
             reply = self._handler(request)
-        except RequestError as error:
-            reply = error.reply
         except Exception as error:
-            _log.exception("%s failed", type_name(type(request.body)))
-            reply = Error("failed", f"{type(error).__name__}: {error}")
+            reply = reply_for(error, type_name(type(request.body)))
         if reply is not None:
             self.reply(request.id, reply)
 

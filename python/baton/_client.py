@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from baton import _messages as wire
 from baton._channel import Channel, Request, unexpected
-from baton._engine.rollout import content_key
 from baton._fsdp import reshard
+from baton._keys import content_key
 from baton._membership import JobError, first_to_differ, join_ranks, last_words
 from baton._offload import Offloader
 from baton._versions import Versions

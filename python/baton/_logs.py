@@ -37,8 +37,7 @@ class Tail:
 
 
 def events_of(run_dir: Path) -> Tail:
-    is_service = (run_dir / "serve-resolved.yaml").exists()
-    return Tail(run_dir / ("serve-events.jsonl" if is_service else "events.jsonl"))
+    return Tail(run_dir / "events.jsonl")
 
 
 def metrics_of(run_dir: Path) -> Tail:

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "coordinator/commands.hpp"
+#include "protocol/network.hpp"
 #include "tests/coordinator/scripted_runs.hpp"
 
 namespace baton::coordinator {
@@ -77,7 +78,7 @@ class Status : public ScriptedRuns {
 
 TEST_F(Status, ARunningJobShowsItsWorkersAndWhomItAwaits) {
   start_a_job();
-  EXPECT_THAT(text(), StartsWith(fmt::format(R"(running on {} (pid {}))", host_name(), job_)));
+  EXPECT_THAT(text(), StartsWith(fmt::format(R"(running on {} (pid {}))", protocol::this_host(), job_)));
   EXPECT_THAT(text(), HasSubstr(R"(
 step 3, last checkpoint at step 2
 stage update of version 4

@@ -29,6 +29,7 @@
 #include "coordinator/core/core.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <deque>
 #include <functional>

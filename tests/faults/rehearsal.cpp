@@ -1,6 +1,7 @@
 #include "tests/faults/rehearsal.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include "tests/faults/judge.hpp"

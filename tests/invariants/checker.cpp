@@ -1,6 +1,7 @@
 #include "tests/invariants/checker.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,5 +1,6 @@
 #include "tests/job/job_folder.hpp"
 
+#include <boost/json/parse.hpp>
 #include <cstdlib>
 #include <fstream>
 
@@ -14,6 +15,14 @@ void expect_one_problem(const std::string& message, const std::string& start) {
 }
 
 }  // namespace
+
+boost::json::value given(const LoadedJob& loaded, std::string_view pointer) {
+  return boost::json::parse(loaded.json).at_pointer(pointer);
+}
+
+std::string given_text(const LoadedJob& loaded, std::string_view pointer) {
+  return std::string(given(loaded, pointer).as_string());
+}
 
 void JobFolder::SetUp() {
   std::string name = fs::temp_directory_path() / "baton-job-XXXXXX";

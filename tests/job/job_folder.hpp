@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <boost/json/value.hpp>
 #include <filesystem>
 #include <initializer_list>
 #include <string>
@@ -20,6 +21,10 @@ inline const std::string kMinimal =
     "data: {path: prompts.jsonl}\n"
     "reward: {function: rewards.py:score}\n"
     "schedule: {steps: 3}\n";
+
+/// What Python is given for a key, such as "/data/path".
+boost::json::value given(const LoadedJob& loaded, std::string_view pointer);
+std::string given_text(const LoadedJob& loaded, std::string_view pointer);
 
 /// Runs a test in a scratch folder whose jobs/ holds a model, prompts and a reward.
 class JobFolder : public testing::Test {

@@ -111,11 +111,10 @@ TEST_F(Keys, AValueOutOfRangeIsRefusedAndItsBoundIsNot) {
       {"update.bucket_size=4KB",
        R"(update.bucket_size: "4KB" is out of range. Give a size from 4KiB to 1024TiB)"},
   });
-  const Job job = load(kMinimal, {"seed=9223372036854775807", "trainer.learning_rate=0", "rollout.top_p=1",
-                                  "update.bucket_size=4KiB"})
-                      .job;
+  const Job job =
+      load(kMinimal, {"seed=9223372036854775807", "rollout.top_p=1", "update.bucket_size=4KiB"}).job;
   EXPECT_EQ(job.seed, 9223372036854775807U);
-  EXPECT_EQ(job.trainer.grpo.learning_rate, 0);
+  EXPECT_EQ(given(load(kMinimal, {"trainer.learning_rate=0"}), "/trainer/learning_rate"), 0.0);
   EXPECT_EQ(job.update.bucket_size, 4096);
 }
 

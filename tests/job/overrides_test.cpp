@@ -36,7 +36,7 @@ TEST_F(Overriding, OneUseOfAnAnchorChangesAlone) {
 TEST_F(Overriding, ACommandReplacesOnlyTheFilesBuiltInSettings) {
   const std::string file = kMinimal + "trainer: {learning_rate: 3e-4, timeout: 1m}";
   EXPECT_EQ(load(file, {"trainer.command=[python]"}).job.trainer.timeout, std::chrono::minutes(1));
-  EXPECT_EQ(load(file, {"trainer.command=[python]", "trainer.command=null"}).job.trainer.grpo.learning_rate,
+  EXPECT_EQ(given(load(file, {"trainer.command=[python]", "trainer.command=null"}), "/trainer/learning_rate"),
             3e-4);
   EXPECT_THAT(refusal(file, {"trainer.clip_range=0.1", "trainer.command=[python]"}),
               StartsWith("trainer.clip_range=0.1: trainer.clip_range: is for the built-in trainer"));

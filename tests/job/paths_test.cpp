@@ -13,22 +13,24 @@ using testing::HasSubstr;
 using Paths = JobFolder;
 
 TEST_F(Paths, InAFileTheyAreRelativeToTheFile) {
-  const Job job = load(kMinimal + "run_dir: ../out/\ntrainer: {command: [python, loop.py]}").job;
+  const LoadedJob loaded = load(kMinimal + "run_dir: ../out/\ntrainer: {command: [python, loop.py]}");
+  const Job& job = loaded.job;
   EXPECT_EQ(job.run_dir.native(), root_ / "out");
-  EXPECT_EQ(job.model.path, root_ / "jobs/tiny");
-  EXPECT_EQ(job.data.path, root_ / "jobs/prompts.jsonl");
-  EXPECT_EQ(job.reward.function, root_ / "jobs/rewards.py:score");
+  EXPECT_EQ(given_text(loaded, "/model/path"), root_ / "jobs/tiny");
+  EXPECT_EQ(given_text(loaded, "/data/path"), root_ / "jobs/prompts.jsonl");
+  EXPECT_EQ(given_text(loaded, "/reward/function"), root_ / "jobs/rewards.py:score");
   EXPECT_EQ(job.trainer.working_directory, root_ / "jobs");
 }
 
 TEST_F(Paths, InAnOverrideTheyAreRelativeToTheCurrentFolder) {
   write("my données/a b.jsonl", "");
-  const Job job =
-      load(kMinimal, {"data={path: my données/a b.jsonl}", "run_dir=out", "trainer.command=[python]"}).job;
-  EXPECT_EQ(job.data.path, root_ / "my données/a b.jsonl");
+  const LoadedJob loaded =
+      load(kMinimal, {"data={path: my données/a b.jsonl}", "run_dir=out", "trainer.command=[python]"});
+  const Job& job = loaded.job;
+  EXPECT_EQ(given_text(loaded, "/data/path"), root_ / "my données/a b.jsonl");
   EXPECT_EQ(job.run_dir, root_ / "out");
   EXPECT_EQ(job.trainer.working_directory, root_);
-  EXPECT_EQ(job.model.path, root_ / "jobs/tiny");
+  EXPECT_EQ(given_text(loaded, "/model/path"), root_ / "jobs/tiny");
 }
 
 TEST_F(Paths, TheDefaultRunFolderIsUnderTheCurrentOne) {
@@ -49,13 +51,14 @@ TEST_F(Paths, DotsFollowALinkedFolderAndALinkedFileKeepsItsName) {
   fs::create_directories("store/deep");
   fs::create_directory_symlink(root_ / "store/deep", "link");
   fs::create_symlink("blob", "store/rows.jsonl");
-  EXPECT_EQ(load(kMinimal, {"data.path=link/../rows.jsonl"}).job.data.path, root_ / "store/rows.jsonl");
+  EXPECT_EQ(given_text(load(kMinimal, {"data.path=link/../rows.jsonl"}), "/data/path"),
+            root_ / "store/rows.jsonl");
 }
 
 TEST_F(Paths, AModelIsAFolderIfOneExistsAndOtherwiseAHubId) {
-  EXPECT_EQ(load(kMinimal, {"model.path=jobs/tiny"}).job.model.path, root_ / "jobs/tiny");
+  EXPECT_EQ(given_text(load(kMinimal, {"model.path=jobs/tiny"}), "/model/path"), root_ / "jobs/tiny");
   for (const std::string id : {"distilgpt2", "Qwen/Qwen2.5-0.5B_x"}) {
-    EXPECT_EQ(load(kMinimal, {"model.path=" + id}).job.model.path, id);
+    EXPECT_EQ(given_text(load(kMinimal, {"model.path=" + id}), "/model/path"), id);
   }
   for (const std::string text : {"./tiny", "/no/such", "a/b/c", "a b", "a/", "a--b", "https://host/a"}) {
     EXPECT_THAT(refusal(kMinimal, {"model.path=" + text}), HasSubstr("is not a hub id")) << text;
@@ -65,10 +68,10 @@ TEST_F(Paths, AModelIsAFolderIfOneExistsAndOtherwiseAHubId) {
 TEST_F(Paths, DataIsAFileAFolderOrAHubIdWithPerhapsARangeOfRows) {
   write("odd@[x]", "");
   for (const std::string text : {"jobs", "jobs@[:-1]", "jobs/prompts.jsonl@[10:20]", "odd@[x]"}) {
-    EXPECT_EQ(load(kMinimal, {"data.path=" + text}).job.data.path, root_ / text);
+    EXPECT_EQ(given_text(load(kMinimal, {"data.path=" + text}), "/data/path"), root_ / text);
   }
   for (const std::string id : {"openai/gsm8k", "owner/set-v0.1@[5:]"}) {
-    EXPECT_EQ(load(kMinimal, {"data.path=" + id}).job.data.path, id);
+    EXPECT_EQ(given_text(load(kMinimal, {"data.path=" + id}), "/data/path"), id);
   }
   for (const std::string slip : {"gsm8k", "jobs/gsm8k", "gone/rows.parquet", "./a/b", "gone.jsonl@[0:1]"}) {
     EXPECT_THAT(refusal(kMinimal, {"data.path=" + slip}), HasSubstr("does not exist")) << slip;

@@ -38,9 +38,9 @@ faults: [{at: wake, role: engine, worker: 1, version: 5, action: delay, delay: 2
 TEST_F(Resolution, EveryKeyReachesItsField) {
   const Job job = load(kFull).job;
   EXPECT_EQ(job.seed, 7);
-  EXPECT_THAT(job.model, testing::FieldsAre("owner/name", "owner/wide", "float32", R"({"bits":4})"));
-  EXPECT_THAT(job.data,
-              testing::FieldsAre(root_ / "jobs/prompts.jsonl", "question", std::nullopt, true, false));
+  EXPECT_EQ(job.model.dtype, "float32");
+  EXPECT_EQ(given(load(kFull), "/model"), json::parse(R"({"path": "owner/name", "train_path": "owner/wide",
+      "dtype": "float32", "quantization_config": {"bits": 4}})"));
   EXPECT_EQ(job.reward.timeout, 500ms);
   EXPECT_THAT(job.rollout, testing::FieldsAre(2, 3, 4, 0.6, 0.9, 90s, testing::Eq(std::nullopt), 11,
                                               testing::Optional(testing::FieldsAre(12, true)), true, false));
@@ -52,8 +52,7 @@ TEST_F(Resolution, EveryKeyReachesItsField) {
   EXPECT_TRUE(job.trainer.command.empty());
   EXPECT_EQ(job.trainer.timeout, 3s);
   EXPECT_EQ(job.trainer.logprob_alarm, 0.5);
-  EXPECT_THAT(job.trainer.grpo, testing::FieldsAre("fsdp2", "adamw", 3e-4, 0.8, 0.95, 1e-5, 0.01, 2, 0.3, 6,
-                                                   9, true, 0.04, (root_ / "jobs/tiny").native()));
+  EXPECT_THAT(job.trainer.grpo, testing::FieldsAre("fsdp2", "adamw", 0.04));
   EXPECT_THAT(job.engine,
               testing::FieldsAre("transposed", 10, HasSubstr(R"("ep":2)"), testing::Eq(std::nullopt)));
   EXPECT_THAT(job.update, testing::FieldsAre(4s, false, true, 0.25, 8192, false));
@@ -96,19 +95,17 @@ TEST_F(Resolution, ACommandLeavesOutTheBuiltInTrainersKeys) {
 
 TEST_F(Resolution, AbsentNullAndEmptyQuantizationStayApart) {
   const LoadedJob absent = load(kMinimal);
-  EXPECT_EQ(absent.job.model.quantization_config, std::nullopt);
   EXPECT_THAT(absent.json + absent.yaml, testing::Not(HasSubstr("quantization_config")));
   for (const std::string value : {"null", "{}"}) {
-    const LoadedJob given = load(kMinimal, {"model.quantization_config=" + value});
-    EXPECT_EQ(given.job.model.quantization_config, value);
-    EXPECT_THAT(given.json, HasSubstr(R"("quantization_config":)" + value));
+    EXPECT_THAT(load(kMinimal, {"model.quantization_config=" + value}).json,
+                HasSubstr(R"("quantization_config":)" + value));
   }
 }
 
 TEST_F(Resolution, QuantizationValuesKeepTheirTypes) {
-  const Job job =
-      load(kMinimal, {"model.quantization_config={a.b: [4, '4', 0.5, True, 'no', ~, 're:.*', e4m3]}"}).job;
-  EXPECT_EQ(json::parse(job.model.quantization_config.value()),
+  const LoadedJob loaded =
+      load(kMinimal, {"model.quantization_config={a.b: [4, '4', 0.5, True, 'no', ~, 're:.*', e4m3]}"});
+  EXPECT_EQ(given(loaded, "/model/quantization_config"),
             json::parse(R"({"a.b": [4, "4", 0.5, true, "no", null, "re:.*", "e4m3"]})"));
 }
 

@@ -15,7 +15,6 @@ TEXT = np.random.default_rng(0).integers(VOCABULARY, size=30)
 PROBE = Logprobs(ints([0, VOCABULARY - 1, *TEXT]), ints(range(VOCABULARY)))
 SAMPLES = [sample(TEXT[seed : 2 * seed + 1], seed) for seed in range(4)]
 
-NO_GROUPS = {"n_group": 1, "topk_group": 1}
 INDEXER = {"index_topk": 8, "index_head_dim": 16, "index_n_heads": 2}
 # A family's tiny model, as changes to that of a family in tiny_models.
 FAMILIES = {
@@ -121,7 +120,7 @@ def test_a_cut_seldom_changes_a_rounding(tmp_path, family, sizes, layout):
 
 
 def test_a_family_that_no_test_has_cut_is_refused():
-    assert parallel_obstacle("olmoe", {"ranks": 2, "tp": 1, "ep": 2}) is None
-    assert parallel_obstacle("llama", {"ranks": 2, "tp": 2}) is None
+    assert parallel_obstacle(AutoConfig.for_model("olmoe"), {"ranks": 2, "tp": 1, "ep": 2}) is None
+    assert parallel_obstacle(AutoConfig.for_model("llama"), {"ranks": 2, "tp": 2}) is None
     key, reason = parallel_obstacle(AutoConfig.for_model("olmo2"), {"ranks": 2, "tp": 1, "mlp_tp": 2})
     assert (key, "'olmo2'" in reason) == ("mlp_tp", True)

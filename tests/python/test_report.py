@@ -125,6 +125,13 @@ def test_a_run_that_was_killed_as_it_began(copy, tmp_path):
     assert (page["state"], page["charts"], page["texts"]) == ("killed", {}, [])
 
 
+def test_a_run_that_followed_a_service_shows_its_own_rows(copy):
+    (copy / "serve-resolved.yaml").touch()
+    (copy / "serve-events.jsonl").touch()
+    baton("trace", copy)
+    assert f"step {STEPS}" in (copy / "trace.json").read_text()
+
+
 def test_a_folder_of_format_1(tmp_path):
     (folder := tmp_path / "run").mkdir()
     (folder / "run.json").write_text('{"format": 1}\n')

@@ -9,7 +9,7 @@ import pytest
 from task_rig import EOS, UNK, group, sample
 
 from baton import _messages as wire
-from baton._rewards.signatures import Parameters
+from baton._task.rewards.signatures import Parameters
 
 either_keyword = pytest.mark.parametrize("keyword", ["def", "async def"])
 CHAT = [{"role": "user", "content": "31"}]

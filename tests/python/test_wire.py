@@ -81,7 +81,8 @@ def served(tmp_path):
             def ask(*request_ids):
                 for request_id in request_ids:
                     router.send_multipart([route, header("ok", {}, request_id)])
-                    channel.poll(wait=True)
+                    channel.idle([], 60)
+                    channel.poll()
                 return decode(router.recv_multipart()[1:]).body
 
             return channel, ask

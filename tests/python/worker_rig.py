@@ -313,7 +313,7 @@ class WorkerRig:
         sockets = [self._router, *(trainer._socket for trainer in self._trainers)]
         assert zmq.select(sockets, [], [], 400)[0], "a worker fell silent"
         for trainer in self._trainers:
-            trainer.poll(wait=False)
+            trainer.poll()
         if self._router.poll(0):
             route, *frames = self._router.recv_multipart()
             envelope = decode(frames)

@@ -16,6 +16,7 @@
 #include "coordinator/service/service.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "tests/scenario/scenario.hpp"
 

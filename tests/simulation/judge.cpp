@@ -1,6 +1,7 @@
 #include "tests/simulation/judge.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

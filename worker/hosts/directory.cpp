@@ -2,13 +2,11 @@
 
 #include <fmt/core.h>
 
+#include "protocol/network.hpp"
+
 namespace baton::worker {
 
 using namespace protocol;
-
-std::string local_endpoint(const std::filesystem::path& folder, int worker) {
-  return "ipc://" + (folder / fmt::format("worker-{}", worker)).string();
-}
 
 std::string memory_socket(const std::filesystem::path& folder, int worker) {
   return folder / fmt::format("memory-{}", worker);

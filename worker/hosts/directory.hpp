@@ -18,7 +18,6 @@ struct Presence {
   protocol::Keys keys;
 };
 
-std::string local_endpoint(const std::filesystem::path& folder, int worker);
 std::string memory_socket(const std::filesystem::path& folder, int worker);
 
 /// Where the job's workers are. On one machine, all have their sockets in one folder.

@@ -1,6 +1,7 @@
 #include "worker/keeper/keeper.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include "process/socket_folder.hpp"

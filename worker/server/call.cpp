@@ -12,12 +12,15 @@ namespace {
 
 namespace json = boost::json;
 
-constexpr unsigned kOk = 200;
 constexpr std::size_t kLongestQuote = 500;
+
+const json::value* find_member(const json::value& value, std::string_view name) {
+  return value.is_object() ? value.get_object().if_contains(name) : nullptr;
+}
 
 std::string words_in(const json::value& body) {
   for (const std::string_view name : {"error", "message", "detail"}) {
-    if (const json::value* inner = body.is_object() ? body.get_object().if_contains(name) : nullptr) {
+    if (const json::value* inner = find_member(body, name)) {
       return words_in(*inner);
     }
   }
@@ -26,7 +29,7 @@ std::string words_in(const json::value& body) {
 
 bool holds_an_error(const json::value& body) {
   const auto at = [&](std::string_view name) {
-    const json::value* found = body.is_object() ? body.get_object().if_contains(name) : nullptr;
+    const json::value* found = find_member(body, name);
     return found != nullptr ? *found : json::value();
   };
   return !at("error").is_null() || at("success") == false || at("object") == "error";
@@ -41,7 +44,7 @@ std::string excerpt(std::string_view text) {
 }
 
 json::value Reply::json() const {
-  json::error_code error;
+  boost::system::error_code error;
   json::value parsed = json::parse(body, error);
   if (error) {
     throw std::runtime_error(
@@ -56,7 +59,7 @@ Calls operator+(Calls first, const Calls& second) {
 }
 
 std::optional<std::string> failure_in(const Reply& reply) {
-  json::error_code not_json;
+  boost::system::error_code not_json;
   const json::value body = json::parse(reply.body, not_json);
   if (reply.status == kOk && !holds_an_error(body)) {
     return std::nullopt;
@@ -66,7 +69,7 @@ std::optional<std::string> failure_in(const Reply& reply) {
 }
 
 const json::value& member(const json::value& object, std::string_view name) {
-  const json::value* found = object.is_object() ? object.get_object().if_contains(name) : nullptr;
+  const json::value* found = find_member(object, name);
   if (found == nullptr) {
     throw std::runtime_error(
         fmt::format("its reply has no '{}': {}", name, excerpt(json::serialize(object))));

@@ -9,6 +9,10 @@
 
 namespace baton::worker::server {
 
+inline constexpr unsigned kOk = 200;
+inline constexpr unsigned kNotFound = 404;
+inline constexpr unsigned kWrongMethod = 405;
+
 struct Reply {
   unsigned status;
   std::string body;

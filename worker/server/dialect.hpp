@@ -31,6 +31,9 @@ struct Ask {
   /// With what is left of the sample's budget.
   protocol::Sampling sampling;
   std::uint64_t seed;
+
+  /// Servers take no more than 63 bits.
+  std::uint64_t signed_seed() const { return seed & (~std::uint64_t{0} >> 1U); }
 };
 
 struct Completion {

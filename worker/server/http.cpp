@@ -12,6 +12,8 @@
 #include <set>
 #include <tuple>
 
+#include "protocol/network.hpp"
+
 namespace baton::worker::server {
 namespace {
 

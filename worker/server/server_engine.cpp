@@ -1,8 +1,8 @@
 #include "worker/server/server_engine.hpp"
 
 #include <fmt/core.h>
-#include <sys/resource.h>
 
+#include "process/limits.hpp"
 #include "weights/probe.hpp"
 #include "weights/working_memory.hpp"
 #include "worker/server/launch.hpp"
@@ -11,14 +11,6 @@ namespace baton::worker::server {
 namespace {
 
 using namespace protocol;
-
-/// Each sample in flight has a connection, here and in the server, which inherits the limit.
-void allow_many_connections() {
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &files);
-}
 
 Calls no_calls(Dialect& /*dialect*/) { return {}; }
 
@@ -42,7 +34,8 @@ ServerEngine::ServerEngine(process::Loop& loop, MemoryServer& memory, Staging& s
       sources_(worker, settings_, destinations_, memory.path(), std::move(connect)),
       copy_(background_, sources_, intake_,
             {.deliver = [this](std::size_t window, const auto& done) { deliver(window, done); }}) {
-  allow_many_connections();
+  // Each sample in flight has a connection, here and in the server.
+  process::allow_open_files();
 }
 
 std::optional<process::Command> ServerEngine::launch() {

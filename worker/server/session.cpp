@@ -10,9 +10,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kReadinessInterval = 100ms;
 constexpr auto kAbortInterval = 50ms;
-constexpr unsigned kOk = 200;
 constexpr unsigned kBadRequest = 400;
-constexpr unsigned kNotFound = 404;
 
 Error error_for(const CallFailure& failure) {
   return {failure.status == kBadRequest ? ErrorCode::bad_input : ErrorCode::failed, failure.text};

@@ -14,8 +14,6 @@ using protocol::Finish;
 
 /// Below this, SGLang takes the likeliest token and reports log-probabilities at temperature 1.
 constexpr double kLowestTemperature = 1e-6;
-/// Its seeds are signed.
-constexpr std::uint64_t kSeedMask = ~std::uint64_t{0} >> 1U;
 
 /// An entry is [log-probability, token, text], with null for a value that is not finite.
 float logprob_in(const json::value& entry) {
@@ -63,7 +61,7 @@ json::object request_for(const Ask& ask, const std::vector<std::int32_t>& so_far
       {"sampling_params", json::object{{"max_new_tokens", ask.sampling.max_new_tokens - std::ssize(so_far)},
                                        {"temperature", ask.sampling.temperature},
                                        {"top_p", ask.sampling.top_p},
-                                       {"sampling_seed", ask.seed & kSeedMask},
+                                       {"sampling_seed", ask.signed_seed()},
                                        {"stop_token_ids", json::value_from(ask.sampling.stop_tokens)},
                                        {"ignore_eos", ask.sampling.stop_tokens.empty()},
                                        {"no_stop_trim", true}}}};

@@ -1,6 +1,7 @@
 #include "worker/server/sglang_greeting.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <boost/json/serialize.hpp>
 
@@ -18,8 +19,6 @@ constexpr std::array kReleaseThatMayWakeTwice{1, 0, 1};
 
 constexpr unsigned kWrongKey = 401;
 constexpr unsigned kHasNoKey = 403;
-constexpr unsigned kNotFound = 404;
-constexpr unsigned kWrongMethod = 405;
 
 template <class... Arguments>
 [[noreturn]] void refuse(fmt::format_string<Arguments...> reason, Arguments&&... arguments) {

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <boost/algorithm/hex.hpp>
 #include <boost/json/parse.hpp>
@@ -18,11 +19,8 @@ namespace json = boost::json;
 using namespace protocol;
 
 constexpr std::array kOldestRelease{0, 32, 0};
-constexpr unsigned kWrongMethod = 405;
 /// What vLLM reports in place of NaN and of minus infinity.
 constexpr double kFloor = -9999;
-/// Its seeds are signed.
-constexpr std::uint64_t kSeedMask = ~std::uint64_t{0} >> 1U;
 constexpr int kMostCandidates = 128;
 
 constexpr auto kRoutes = std::to_array<std::string_view>(
@@ -250,7 +248,7 @@ class Vllm final : public Dialect {
                          {"sampling_params",
                           json::object{{"max_tokens", ask.sampling.max_new_tokens},
                                        {"temperature", ask.sampling.temperature},
-                                       {"seed", ask.seed & kSeedMask},
+                                       {"seed", ask.signed_seed()},
                                        {"logprobs", 0},
                                        {"ignore_eos", true},
                                        {"stop_token_ids", json::value_from(ask.sampling.stop_tokens)}}}},

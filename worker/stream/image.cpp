@@ -1,6 +1,7 @@
 #include "worker/stream/image.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "worker/stream/mirror_source.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "worker/stream/mirror.hpp"
 #include "worker/stream/route.hpp"

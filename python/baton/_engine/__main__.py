@@ -26,7 +26,7 @@ def main(endpoint: str, index: int) -> None:
     while True:
         if (idle_s := engine.idle_s) > 0:
             channel.idle(engine.descriptors, idle_s)
-        channel.poll(wait=False)
+        channel.poll()
         engine.step()
 
 

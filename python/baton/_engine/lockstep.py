@@ -19,9 +19,10 @@ from transformers import PreTrainedModel
 
 from baton._engine.crew import Crew, CrewLostError, Drawn, name_ranks
 from baton._engine.decoder import Decoder
-from baton._engine.rollout import Generation, Rollout, content_key
+from baton._engine.rollout import Generation, Rollout
 from baton._engine.sampling import Draw, sample_tokens
 from baton._engine.votes import Decode, Probe, Requeue, Resume, Vote, decide
+from baton._keys import content_key
 from baton._messages import Error, Logprobs, LogprobValues, Message, Ok, Swapped
 from baton._model.logprobs import candidate_logprobs
 

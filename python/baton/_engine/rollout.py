@@ -1,18 +1,11 @@
 """Samples while they grow, and the requests that they came in."""
 
-from hashlib import blake2b
-
 import numpy as np
-from msgspec import json
 from msgspec.structs import replace
 
 from baton._engine.sampling import Draw, uniform_for
+from baton._keys import content_key
 from baton._messages import NOT_SAMPLED, Finish, Generate, Sample, Samples, Sampling
-
-
-def content_key(content: object) -> int:
-    """The same in every process."""
-    return int.from_bytes(blake2b(json.encode(content), digest_size=8).digest())
 
 
 class Rollout:

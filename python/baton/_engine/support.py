@@ -26,12 +26,12 @@ SPLITTABLE_FAMILIES = (
 )
 
 
-def parallel_obstacle(model: str | PreTrainedConfig, parallel: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The key within `engine.parallel` that cannot be honoured for a model type or config, and why.
+def parallel_obstacle(model: PreTrainedConfig, parallel: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The key within `engine.parallel` that cannot be honoured for a model, and why.
 
     `ep` suits any family: it deals out only experts that declare transformers' common form.
     """
-    family = model if isinstance(model, str) else model.get_text_config(decoder=True).model_type
+    family = model.get_text_config(decoder=True).model_type
     key = next((key for key in TENSOR_SIZES if parallel.get(key, 1) > 1), None)
     if key is None or family in SPLITTABLE_FAMILIES:
         return None

@@ -3,9 +3,9 @@
 import asyncio
 import sys
 
-from baton._rewards import process
-from baton._rewards.forks import ForkServer
 from baton._task.dispatcher import Dispatcher
+from baton._task.rewards import process
+from baton._task.rewards.forks import ForkServer
 
 
 def main(endpoint: str) -> None:

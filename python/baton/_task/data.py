@@ -15,8 +15,6 @@ from baton._task.errors import bad_input
 from baton._task.jsonl import FORMAT, JsonLines
 from baton._task.rows import Columns, File, Rows
 
-__all__ = ["DataSet", "Example", "open_eval_sets", "open_training_data"]
-
 _SLICED = re.compile(r"(.*)@\[(-?\d+)?:(-?\d+)?\]", re.DOTALL)
 _PARQUET_MAGIC = b"PAR1"
 

@@ -1,13 +1,12 @@
 """Keeps many of the coordinator's requests under way at once, and answers each when it is done."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from baton._channel import Channel, Request, RequestError
+from baton._channel import Channel, Request, RequestError, reply_for
 from baton._messages import (
     CancelSamples,
     Error,
@@ -20,15 +19,13 @@ from baton._messages import (
     Score,
     TakeTurn,
 )
-from baton._rewards.forks import ForkServer
-from baton._rewards.pool import Pool
-from baton._rewards.scoring import Scorer
 from baton._task.episodes import Episodes
+from baton._task.rewards.forks import ForkServer
+from baton._task.rewards.pool import Pool
+from baton._task.rewards.scoring import Scorer
 from baton._task.service import Service
 
 _NOTICE_INTERVAL_S = 1.0
-
-_log = logging.getLogger(__name__)
 
 
 class Dispatcher:
@@ -50,8 +47,8 @@ class Dispatcher:
         reply = self._channel.call(Hello("task", 0))
         if isinstance(reply, Error):
             return reply
-        asyncio.get_running_loop().add_reader(self._channel.fileno(), self._channel.poll, False)
-        self._channel.poll(wait=False)
+        asyncio.get_running_loop().add_reader(self._channel.fileno(), self._channel.poll)
+        self._channel.poll()
         never: asyncio.Future[Error] = asyncio.Future()
         return await never
 
@@ -95,7 +92,7 @@ class Dispatcher:
         if (now := time.monotonic()) >= self._next_notice:
             self._next_notice = now + _NOTICE_INTERVAL_S
             self._channel.notify(PhaseStarted(0, "score"))
-            asyncio.get_running_loop().call_soon(self._channel.poll, False)
+            asyncio.get_running_loop().call_soon(self._channel.poll)
 
     def _cancel(self, ids: set[int]) -> None:
         for work, samples in self._under_way.items():
@@ -115,10 +112,7 @@ class Dispatcher:
             reply = work.result()
         except asyncio.CancelledError:
             reply = Error("failed", "the request was cancelled")
-        except RequestError as error:
-            reply = error.reply
         except Exception as error:
-            _log.exception("request %d failed", request_id)
-            reply = Error("failed", f"{type(error).__name__}: {error}")
+            reply = reply_for(error, f"request {request_id}")
         self._channel.reply(request_id, reply)
-        self._channel.poll(wait=False)
+        self._channel.poll()

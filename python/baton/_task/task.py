@@ -13,9 +13,10 @@ import numpy as np
 from baton._channel import RequestError
 from baton._engine.support import parallel_obstacle
 from baton._messages import Input, Logprobs, Prepared, Prompt, Tokens
+from baton._task.columns import Example
 from baton._task.command import check_command
 from baton._task.companions import check_same_model, check_vocabulary
-from baton._task.data import DataSet, Example, open_eval_sets, open_training_data
+from baton._task.data import DataSet, open_eval_sets, open_training_data
 from baton._task.errors import bad_input
 from baton._task.model import ModelSource
 from baton._task.order import row_at

@@ -11,8 +11,8 @@ from enum import Enum
 from types import ModuleType
 from typing import Any
 
-from baton._rewards import examples
-from baton._rewards.calls import Group, Response
+from baton._task.rewards import examples
+from baton._task.rewards.calls import Group, Response
 
 _TYPES = "slime.utils.types"
 

@@ -9,12 +9,12 @@ from itertools import groupby
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from baton._rewards import examples, slime
-from baton._rewards.calls import MAX_CALLS_PER_PROCESS, Call, Function, Group, Response, Value
-from baton._rewards.signatures import TRL_NAMES, VERL_NAMES, Parameters
-from baton._rewards.values import as_number, mistake, value_of
 from baton._task.errors import bad_input
 from baton._task.functions import Source, obstacle_to_call, quotable
+from baton._task.rewards import examples, slime
+from baton._task.rewards.calls import MAX_CALLS_PER_PROCESS, Call, Function, Group, Response, Value
+from baton._task.rewards.signatures import TRL_NAMES, VERL_NAMES, Parameters
+from baton._task.rewards.values import as_number, mistake, value_of
 from baton._task.sample import Sample
 
 EQUAL_REWARDS = "equal_rewards"

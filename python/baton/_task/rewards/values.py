@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from baton._rewards.calls import Value
 from baton._task.functions import quotable
+from baton._task.rewards.calls import Value
 
 # The trainer receives rewards as float32.
 LARGEST_REWARD = float(np.finfo(np.float32).max)

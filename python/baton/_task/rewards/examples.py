@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from baton._task.data import Example
+from baton._task.columns import Example
 
 _TAG = "\0type"
 # A datetime is also a date, so it comes first.

@@ -6,12 +6,12 @@ from msgspec import structs
 
 from baton._channel import RequestError
 from baton._messages import NOT_SAMPLED, Sample, Score, Scores
-from baton._rewards import examples
-from baton._rewards.calls import Done, Function, Group, Response, Value
-from baton._rewards.combine import Term, means, total
-from baton._rewards.pool import Pool
-from baton._rewards.styles import EQUAL_REWARDS
 from baton._task.errors import bad_input, suggest
+from baton._task.rewards import examples
+from baton._task.rewards.calls import Done, Function, Group, Response, Value
+from baton._task.rewards.combine import Term, means, total
+from baton._task.rewards.pool import Pool
+from baton._task.rewards.styles import EQUAL_REWARDS
 from baton._task.task import Task
 
 _GROUP_STYLES = ("slime_group", "trl")

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-from baton._rewards.calls import GRACE_S, MAX_CALLS_PER_PROCESS, Pulse
+from baton._task.rewards.calls import GRACE_S, MAX_CALLS_PER_PROCESS, Pulse
 
 # Tasks inherit it from the call that made them.
 _ACCOUNT: ContextVar["Account | None"] = ContextVar("account", default=None)

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from baton._channel import RequestError
-from baton._rewards.calls import (
+from baton._task.errors import bad_input
+from baton._task.rewards.calls import (
     GRACE_S,
     LENGTH,
     MAX_CALLS_PER_PROCESS,
@@ -32,9 +33,8 @@ from baton._rewards.calls import (
     Waiting,
     frame,
 )
-from baton._rewards.forks import ForkServer
-from baton._rewards.styles import reward_sources
-from baton._task.errors import bad_input
+from baton._task.rewards.forks import ForkServer
+from baton._task.rewards.styles import reward_sources
 
 _TICK_S = 0.1
 

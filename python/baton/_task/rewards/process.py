@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from baton._channel import RequestError
-from baton._rewards.calls import (
+from baton._task.rewards.calls import (
     GRACE_S,
     LENGTH,
     ORDERS,
@@ -28,8 +28,8 @@ from baton._rewards.calls import (
     Waiting,
     frame,
 )
-from baton._rewards.meter import Account, MeteredLoop
-from baton._rewards.styles import Extras, Style, concurrency_for, load_functions
+from baton._task.rewards.meter import Account, MeteredLoop
+from baton._task.rewards.styles import Extras, Style, concurrency_for, load_functions
 
 _CHUNK_BYTES = 256 << 10
 

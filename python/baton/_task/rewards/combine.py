@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from baton._rewards.calls import Function, Value
-from baton._rewards.values import LARGEST_REWARD
 from baton._task.functions import Source
+from baton._task.rewards.calls import Function, Value
+from baton._task.rewards.values import LARGEST_REWARD
 
 
 @dataclass(frozen=True)
