@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <vector>
 
 #include "coordinator/job/json_schema.hpp"
 #include "coordinator/job/origins.hpp"

@@ -59,7 +59,9 @@ Snapshot Service::snapshot() const {
   }
   snapshot.add(waits_);
   for (const Generation& generation : generations_) {
-    std::ranges::for_each(generation.shares, show, &Generation::Share::waits);
+    for (const Generation::Share& share : generation.shares) {
+      snapshot.add(share.waits);
+    }
   }
   return snapshot;
 }
