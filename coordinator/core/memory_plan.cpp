@@ -11,8 +11,8 @@ using enum Holding;
 using weights::ceil_div;
 using weights::kSlots;
 
-/// Two CPU buckets stay in the last-level cache. A GPU bucket outweighs the handover between processes.
-constexpr std::uint64_t kCpuBucket = std::uint64_t{4} << 20U;
+/// Each outweighs the handover between processes. On a CPU that gains more than staying in the cache would.
+constexpr std::uint64_t kCpuBucket = std::uint64_t{32} << 20U;
 constexpr std::uint64_t kGpuBucket = std::uint64_t{1} << 30U;
 /// The largest that a server deals its cache out in by default, in tokens.
 constexpr std::uint64_t kKvPage = 128;

@@ -33,6 +33,12 @@ using Digests = nb::ndarray<nb::numpy, std::uint64_t, nb::ndim<1>>;
 
 std::byte* pointer(std::uintptr_t address) { return reinterpret_cast<std::byte*>(address); }
 
+/// A large bucket would leave the cache before the worker reads it.
+Reuse reuse_of(std::uint64_t bytes) {
+  constexpr std::uint64_t kCachedBytes = std::uint64_t{8} << 20U;
+  return bytes > kCachedBytes ? Reuse::late : Reuse::soon;
+}
+
 std::byte* within(const Buffer& buffer, std::uint64_t offset, std::uint64_t bytes) {
   const auto [address, size] = buffer;
   if (offset > size || bytes > size - offset) {
@@ -154,8 +160,12 @@ class PythonKernels {
 
  private:
   nb::object transfer(std::span<const Transfer> transfers, bool digest) {
+    std::uint64_t bytes = 0;
+    for (const Transfer& each : transfers) {
+      bytes += each.elements;
+    }
     std::vector<TransferDigests> digests(digest ? transfers.size() : 0);
-    without_gil([&] { kernels_->transfer(transfers, digests, getenv("NT") ? Reuse::late : Reuse::soon); });
+    without_gil([&] { kernels_->transfer(transfers, digests, reuse_of(bytes)); });
     std::vector<Digest> read(digests.size());
     std::ranges::transform(digests, read.begin(), &TransferDigests::read);
     return Digests(read.data(), {read.size()}).cast(nb::rv_policy::copy);
