@@ -36,6 +36,10 @@ Command python_side_command(const std::string& python, int threads, std::vector<
       command.environment[name] = value;
     }
   }
+  // OpenMP's threads would spin for milliseconds after their turn, on cores that the next process needs.
+  if (std::getenv("OMP_WAIT_POLICY") == nullptr && std::getenv("GOMP_SPINCOUNT") == nullptr) {
+    command.environment["GOMP_SPINCOUNT"] = "10000";
+  }
   return command;
 }
 

@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from baton import _messages as wire
 from baton._channel import RequestError
 from baton._fsdp import reshard
+from baton._model.logprobs import candidate_logprobs
 from baton._offload import Offloader
 from baton._published.assemble import first_lacking
 from baton._published.gathering import Gathering
@@ -85,6 +86,9 @@ class Versions:
             own = OwnForward(folder, manifest, request, welcome.job["update"]["probe_tolerance"])
             self._probes = ServedModel(folder, manifest, self._device), own
         served, own = self._probes
+        # The first time, both run, so that the user is told why they differ.
+        if self._last is not None and isinstance(owner, PreTrainedModel) and own.is_as_served(owner):
+            return candidate_logprobs(owner, request)
         values = served.logprobs(tensors, request)
         if values is None or not isinstance(owner, PreTrainedModel):
             return values

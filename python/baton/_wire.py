@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, get_args
 
 import msgspec
@@ -84,7 +85,7 @@ def decode(frames: Sequence[bytes]) -> Envelope:
         raise MalformedMessageError(f"unknown message type '{header.type:.64}'", header.id)
 
     def from_frame(annotation: Any, reference: Any) -> np.ndarray:
-        dtype = np.dtype(get_args(get_args(annotation)[1])[0])
+        dtype = _dtype_in(annotation)
         match reference:
             case {"frame": int(frame), "dtype": name} if (
                 0 < frame < len(frames) and name == _DTYPE_NAMES[dtype]
@@ -97,6 +98,12 @@ def decode(frames: Sequence[bytes]) -> Envelope:
     except msgspec.ValidationError as error:
         raise MalformedMessageError(f"{header.type}: {error}", header.id) from error
     return Envelope(header.incarnation, body, header.id, header.reply_to)
+
+
+@cache
+def _dtype_in(annotation: Any) -> np.dtype:
+    dtype: np.dtype = np.dtype(get_args(get_args(annotation)[1])[0])
+    return dtype
 
 
 def _excess_of(frames: Sequence[bytes]) -> str | None:

@@ -23,6 +23,12 @@ class OwnForward:
     def __init__(self, folder: str, manifest: Manifest, request: Logprobs, tolerance: float | None) -> None:
         self._folder, self._manifest, self._request, self._tolerance = folder, manifest, request, tolerance
         self._unrounded: ServedModel | None = None
+        self._dtype = model_dtype(manifest)
+        self._quantizes = any(spec.scheme is not None for spec in manifest.parameters)
+
+    def is_as_served(self, model: PreTrainedModel) -> bool:
+        """Whether an engine holds the model's weights with no rounding."""
+        return not self._quantizes and model.dtype == self._dtype
 
     def probe(self, model: PreTrainedModel, tensors: Mapping[str, Tensor], served: Floats) -> Floats:
         """`served` if only rounding sets it apart from the model's own values, and otherwise those."""
@@ -40,7 +46,7 @@ class OwnForward:
         return own
 
     def _agree(self, own: Floats, other: Floats | None) -> bool:
-        dtype, candidates = _name(model_dtype(self._manifest)), len(self._request.candidates)
+        dtype, candidates = _name(self._dtype), len(self._request.candidates)
         return other is not None and _native.probe_passes(own, other, candidates, dtype, self._tolerance)
 
 
