@@ -6,8 +6,10 @@ dependencies:
   - cli11 >=2.1
   - cmake >=3.25
   - cppzmq
+  - git
   - gmock
   - gxx 12.*
+  - jq
   - libboost-devel >=1.81
   - libhwy
   - ninja

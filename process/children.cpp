@@ -14,6 +14,7 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <csignal>
+#include <set>
 #include <thread>
 
 #include "process/census.hpp"
@@ -67,9 +68,14 @@ bool send_output_to(const std::string& file) {
   ::_exit(EXIT_FAILURE);
 }
 
-Processes descendants() {
-  return families(take_census(),
-                  [self = ::getpid()](const Process& process) { return process.parent == self; });
+std::set<pid_t> present_children() {
+  std::set<pid_t> pids;
+  for (const Process& process : take_census()) {
+    if (process.parent == ::getpid()) {
+      pids.insert(process.pid);
+    }
+  }
+  return pids;
 }
 
 Lineage lineage_for_children() {
@@ -106,11 +112,18 @@ struct Children::State {
     });
   }
 
+  Processes descendants() const {
+    return families(take_census(), [this, self = ::getpid()](const Process& process) {
+      return process.parent == self && !elders.contains(process.pid);
+    });
+  }
+
   /// Whether any child is left.
   bool reap() {
     int status = 0;
     pid_t pid = 0;
     while ((pid = ::waitpid(-1, &status, WNOHANG)) > 0) {
+      elders.erase(pid);
       const auto found = std::ranges::find(children, pid, [](const auto& entry) { return entry.second.pid; });
       if (found != children.end()) {
         found->second.pid.reset();
@@ -119,7 +132,7 @@ struct Children::State {
         }
       }
     }
-    return pid == 0;
+    return pid == 0 && (elders.empty() || !descendants().empty());
   }
 
   Lineage unused_branch() const {
@@ -167,6 +180,8 @@ struct Children::State {
   boost::asio::signal_set exits;
   boost::asio::steady_timer pause;
   Lineage lineage = lineage_for_children();
+  /// Children from before, which are left alone.
+  std::set<pid_t> elders = present_children();
   ChildId last_id{};
   std::map<ChildId, Child> children;
   std::vector<std::pair<ChildId, std::function<void()>>> dismissed;
@@ -212,7 +227,7 @@ void Children::signal(ChildId child, int signal) {
 void Children::dismiss(ChildId child, std::function<void()> on_gone) {
   if (const auto found = state_->children.find(child); found != state_->children.end()) {
     found->second.on_exit = nullptr;
-    kill_all(found->second.family_among(descendants()));
+    kill_all(found->second.family_among(state_->descendants()));
   }
   state_->dismissed.emplace_back(child, std::move(on_gone));
   state_->sweep_soon();
@@ -232,7 +247,7 @@ void Children::end_all(std::chrono::milliseconds grace) {
     std::this_thread::sleep_for(kPollInterval);
   }
   for (const auto end = Clock::now() + kKillPatience; state_->reap() && Clock::now() < end;) {
-    kill_all(descendants());
+    kill_all(state_->descendants());
     std::this_thread::sleep_for(kPollInterval);
   }
 }

@@ -35,7 +35,7 @@ struct Exit {
 
 enum class ChildId : std::uint64_t {};
 
-/// Every descendant of this process, those that left their parent or process group included.
+/// Every descendant that this process gains from now on, those that left their parent or group included.
 /// There is one of these in a program, used from its main thread.
 class Children {
  public:

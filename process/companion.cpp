@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,16 +22,20 @@ Companion::Companion(const std::vector<std::string>& arguments) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+  // A session of its own keeps the terminal's Ctrl-C from it.
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
   pid_t pid = 0;
-  const int failure =
-      ::posix_spawnp(&pid, arguments.front().c_str(), &actions, nullptr, argv_of(arguments).data(), environ);
+  const int failure = ::posix_spawnp(&pid, arguments.front().c_str(), &actions, &attributes,
+                                     argv_of(arguments).data(), environ);
   ::posix_spawn_file_actions_destroy(&actions);
+  ::posix_spawnattr_destroy(&attributes);
   ::close(ends[1]);
   if (failure != 0) {
     ::close(socket_);
     throw cannot_start(arguments.front(), failure);
   }
-  TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, 0));
 }
 
 Companion::~Companion() { ::close(socket_); }

@@ -7,8 +7,8 @@
 
 namespace baton::process {
 
-/// A process that this one exchanges lines with, through a socket that is its standard input. The program
-/// must fork and leave its child to do the talking. Made before Children, it is then none of those.
+/// A process that this one exchanges lines with, through a socket that is its standard input. Made before
+/// Children, it is none of those.
 class Companion {
  public:
   /// Throws std::system_error if the program cannot be started.

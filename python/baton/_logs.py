@@ -1,5 +1,6 @@
 """Reads a run folder's logs, also while they are written. docs/run-folder.md has their rows."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,13 +18,16 @@ class DamagedLogError(ValueError):
 class Tail:
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._offset = self._lines = 0
+        self._inode = self._offset = self._lines = 0
 
     def rows(self) -> Iterator[Row]:
         """Those that have become whole since the last call."""
         if not self._file.exists():
             return
         with self._file.open("rb") as stream:
+            # A run that takes a service's folder moves the service's log aside.
+            if (inode := os.fstat(stream.fileno()).st_ino) != self._inode:
+                self._inode, self._offset, self._lines = inode, 0, 0
             stream.seek(self._offset)
             for line in stream:
                 if not line.endswith(b"\n"):
@@ -32,7 +36,7 @@ class Tail:
                 self._lines += 1
                 try:
                     yield msgspec.json.decode(line, type=Row)
-                except ValueError as error:
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
                     raise DamagedLogError(f"{self._file}:{self._lines}: {error}") from error
 
 
@@ -66,6 +70,8 @@ class History:
             case {"event": "start", "version": kept} | {"action": "roll_back", "version": kept}:
                 self.committed_at = {step: t for step, t in self.committed_at.items() if step <= kept}
                 self.evaluations = {key: row for key, row in self.evaluations.items() if key[0] <= kept}
+                if event["event"] == "start" and kept == 0:
+                    self.evaluations.clear()
 
     def steps(self, metrics: Tail) -> list[Row]:
         last = {row["step"]: row for row in metrics.rows()}

@@ -1,5 +1,6 @@
 #include "process/children.hpp"
 
+#include "process/companion.hpp"
 #include "process/lineage.hpp"
 #include "tests/process/family.hpp"
 
@@ -31,6 +32,19 @@ class ChildrenTest : public testing::Test {
   Loop loop;
   Children children{loop};
 };
+
+TEST(Companions, OneThatWasMadeBeforeOutlivesTheChildren) {
+  const Companion echo({"sh", "-c", "cat >&0"});
+  {
+    Loop loop;
+    Children children(loop);
+    children.spawn({.arguments = {"sleep", "600"}}, [](const Exit& /*exit*/) {});
+  }
+  echo.say("still here");
+  EXPECT_EQ(echo.listen(kPatience), "still here");
+  echo.say_no_more();
+  EXPECT_EQ(echo.listen(kPatience), std::nullopt);
+}
 
 TEST_F(ChildrenTest, AnExitSaysWhetherASignalCausedIt) {
   spawn({.arguments = {"sh", "-c", "exit 3"}});

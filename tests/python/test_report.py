@@ -147,6 +147,7 @@ def test_a_folder_of_format_1(tmp_path):
 def test_bad_input_is_named_and_an_earlier_file_stays(copy, tmp_path, command):
     assert "not a run folder" in baton(command, ROOT / "docs", status=2).stderr
     assert "No such file" in baton(command, copy, "-o", tmp_path / "absent/file", status=2).stderr
+    assert "not a regular file" in baton(command, copy, "-o", tmp_path, status=2).stderr
     (output := tmp_path / "output").write_text("earlier")
     (copy / "metrics.jsonl").write_text('{"step": 1}\nnonsense\n')
     assert "metrics.jsonl:2: " in baton(command, copy, "-o", output, status=2).stderr
@@ -190,4 +191,18 @@ def test_generation_gives_way_to_an_update_in_the_shadow():
         (4, 5, "generate", 0),
         (5, 6, "swap", 1),
         (6, 9, "generate", 1),
+    ]
+
+
+def test_a_servers_other_devices_have_its_lane_and_a_trainers_device_does_not():
+    lanes = Lanes()
+    for device, held in enumerate(["engine_weights", "engine_weights", "trainer_weights"]):
+        lanes.note({"t": 0, "event": "lease", "device": device, "held": [held]})
+    copied = {"phase": "copy", "status": "ok", "version": 1, "seconds": 1, "engine": 0, "worker": 0}
+    lanes.note({"t": 3, "event": "phase"} | copied)
+    lanes.note({"t": 3, "event": "step", "step": 1, "trained": [1, 2]})
+    assert [[span.name for span in lanes.spans(each)] for each in lanes.devices()] == [
+        ["copy"],
+        ["copy"],
+        ["train"],
     ]

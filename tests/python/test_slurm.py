@@ -35,7 +35,7 @@ def assert_nothing_is_left(cluster, job):
 
 
 def test_the_quickstart_learns_on_two_nodes_and_resumes_after_a_requeue(cluster, tmp_path):
-    job = BatchJob(tmp_path, 2, SEPARATE, "schedule.checkpoint_every=1000")
+    job = BatchJob(tmp_path, 2, SEPARATE, "schedule.checkpoint_every=1000", "watch.tensorboard=true")
     job.await_until(lambda: len(job.events("step")) >= 40)
     assert [(cluster.runs(node, ENGINE), cluster.runs(node, TRAINER)) for node in NODES] == [
         (True, False),
@@ -58,6 +58,7 @@ def test_the_quickstart_learns_on_two_nodes_and_resumes_after_a_requeue(cluster,
     job.finish()
     assert [row["version"] for row in job.events("start")] == [0, checkpoint["step"]]
     assert job.metric("step") == list(range(1, 301))
+    assert "the watcher did not finish" not in job.log
     rewards = job.metric("reward/mean")
     assert mean(rewards[:3]) < 0.2
     assert mean(rewards[-10:]) >= 0.7

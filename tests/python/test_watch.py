@@ -8,6 +8,7 @@ import pytest
 from jobs import HALT, QUICKSTART, Job, await_condition, baton
 from watched_run import OFFLINE_WANDB, STEPS
 
+from baton._logs import Tail
 from baton._watch.dashboard import Dashboard
 from baton._watch.follower import Follower
 
@@ -122,6 +123,14 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorboard'] = None")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     assert "with its extra, [watch]" in baton("check", QUICKSTART, "watch.tensorboard=true", status=2).stderr
+
+
+def test_a_log_that_is_replaced_is_read_from_its_start(tmp_path):
+    (log := tmp_path / "events.jsonl").write_text('{"of": "a service"}\n')
+    assert list((tail := Tail(log)).rows()) == [{"of": "a service"}]
+    log.rename(tmp_path / "serve-events.jsonl")
+    log.write_text('{"of": "the run that follows it"}\n')
+    assert list(tail.rows()) == [{"of": "the run that follows it"}]
 
 
 def test_a_dashboard_that_fails_is_named_and_the_others_go_on(tmp_path, capsys):

@@ -11,12 +11,15 @@ from baton._report.trace import trace_text
 
 
 def main(kind: str, run_dir: Path, output: Path, status: str) -> int:
-    partial = output.with_name(f"{output.name}.partial")
+    if output.exists() and not output.is_file():
+        print(f"{output} is not a regular file. --output names another file to write", file=sys.stderr)
+        return 2
+    partial = Path(f"{output.resolve()}.partial")
     try:
         run = read_run(run_dir, json.loads(status))
         with partial.open("w", encoding="utf-8") as stream:
             stream.writelines(render_page(run) if kind == "report" else trace_text(run))
-        partial.replace(output)
+        partial.replace(output.resolve())
     except DamagedLogError as error:
         print(f"{error}. Remove that line", file=sys.stderr)
         return 2

@@ -87,7 +87,9 @@ def _holder(activity: str) -> str:
 
 def _line(name: str, points: dict[int, float | None]) -> Scatter:
     mode = "lines" if len(points) > _MOST_MARKERS else "lines+markers"
-    return Scatter(name=escape(name), x=list(points), y=list(points.values()), mode=mode, line_width=1.5)
+    return Scatter(
+        name=escape(name, quote=False), x=list(points), y=list(points.values()), mode=mode, line_width=1.5
+    )
 
 
 def _stacked(parts: dict[str, dict[int, float]], x_title: str) -> Figure:

@@ -68,11 +68,7 @@ def _say(coordinator: socket.socket, message: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    # The coordinator ends all its descendants before it knows how the job has ended. So the watcher leaves
-    # its family, and outlasts the signals that stop a job.
-    if os.fork() != 0:
-        os._exit(0)
-    os.setsid()
+    # Slurm may send it to every process, and the job's end is still to be read then.
     signal.signal(signal.SIGTERM, lambda *_: None)
     connection = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -55,6 +55,7 @@ class Target(Dashboard):
 
     def close(self, succeeded: bool) -> None:
         self._server.shutdown()
+        self._server.server_close()
 
 
 class _Status(Collector):
