@@ -51,8 +51,8 @@ CASES = {
     "moe-int4": Case(MANY_EXPERTS, {"model.quantization_config": INT4}, "int4"),
 }
 LARGE_CASES = {
-    "dense-10gb": Case(dense_of(10), peer=None),
-    "moe-blocked-10gb": Case(MANY_EXPERTS | {"num_hidden_layers": 390}, BLOCKED, peer=None),
+    "dense-8gb": Case(dense_of(8), peer=None),
+    "moe-blocked-8gb": Case(MANY_EXPERTS | {"num_hidden_layers": 312}, BLOCKED, peer=None),
 }
 
 
