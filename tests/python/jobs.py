@@ -42,6 +42,10 @@ class RunFolder:
     def metric(self, name):
         return [row[name] for row in self._rows("metrics.jsonl")]
 
+    def counted(self, name):
+        """By step, the last row of each."""
+        return dict(zip(self.metric("step"), self.metric(name), strict=True))
+
     def _rows(self, name):
         return [json.loads(line) for line in (self.run_dir / name).read_text().split("\n")[:-1]]
 

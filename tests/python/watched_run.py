@@ -52,9 +52,6 @@ class WatchedRun(Job):
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/metrics", timeout=60) as reply:
             return reply.read().decode()
 
-    def counted(self, name):
-        return dict(zip(self.metric("step"), self.metric(name), strict=True))
-
 
 def run_watched(folder):
     (folder / "rewards.py").write_text(
