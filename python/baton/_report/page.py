@@ -54,12 +54,11 @@ def _headlines(run: Run) -> dict[str, str]:
         headlines["Steps"] = f"{run.status['step']:,}"
     if rewards := values("reward/mean"):
         count = min(_STEPS_IN_A_MEAN, max(1, len(rewards) // 2))
-        headlines[f"Reward, first and last {count}"] = (
-            f"{mean(rewards[:count]):.2f} → {mean(rewards[-count:]):.2f}"
-        )
+        headlines["Reward, start → end"] = f"{mean(rewards[:count]):.2f} → {mean(rewards[-count:]):.2f}"
     for title, name in ("Median step", "time/step_s"), ("Median update", "time/update_s"):
         if seconds := values(name):
             headlines[title] = f"{median(seconds):.3g} s"
     if differences := values("logprob/mean_abs_diff"):
         headlines["Largest mismatch"] = f"{max(differences):.2g}"
-    return headlines | {"Faults and recoveries": f"{len(run.incidents):,}"}
+    remedies = sum(each.kind in ("retry", "restart", "retire", "roll back") for each in run.incidents)
+    return headlines | {"Recoveries": f"{remedies:,}"}
