@@ -18,8 +18,9 @@ constexpr std::chrono::seconds kPatienceAtTheEnd{65};
 
 bool is_watched(const job::LoadedJob& loaded) {
   const json::value job = json::parse(loaded.json);
-  return std::ranges::any_of(job.at("watch").as_object(),
-                             [](const auto& key) { return !key.value().is_null() && key.value() != false; });
+  return std::ranges::any_of(job.at("watch").as_object(), [](const auto& key) {
+    return key.value().is_bool() ? key.value().get_bool() : !key.value().is_null();
+  });
 }
 
 }  // namespace
