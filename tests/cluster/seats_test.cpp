@@ -32,7 +32,7 @@ std::string describe(const core::Event& event) {
 
 class SeatsTest : public testing::Test {
  protected:
-  void hear(Envelope envelope) { seats.receive(now, 0, envelope); }
+  void hear(const Envelope& envelope) { seats.receive(now, 0, envelope); }
   void ask(Message request) { hear(Envelope::request(RequestId{1}, std::move(request))); }
   void greet() { ask(Hello{PeerRole::keeper, 0, Address{0, "node2"}}); }
   void answer() { hear(Envelope::reply(last_request, Ok{})); }
