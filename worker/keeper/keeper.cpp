@@ -60,7 +60,7 @@ std::vector<int> devices_for(const JoinOptions& options, const Invitation& invit
 
 class Keeper {
  public:
-  explicit Keeper(const JoinOptions& options) : options_(options) {
+  explicit Keeper(JoinOptions options) : options_(std::move(options)) {
     loop_.on_stop_signal([this](int) {
       if (options_.slurm_task && visit_ && visit_->device()) {
         // The trainer is needed for the checkpoint.
