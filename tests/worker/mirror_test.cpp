@@ -90,6 +90,7 @@ class MirrorTest : public testing::Test {
   /// Delivers any one message, or does some store's next job.
   bool step() {
     std::vector<std::pair<std::deque<std::function<void()>>*, std::size_t>> choices;
+    choices.reserve(messages.size() + nodes.size());
     for (std::size_t index = 0; index < messages.size(); ++index) {
       choices.emplace_back(&messages, index);
     }
