@@ -9,7 +9,10 @@ from tiny_models import FAMILIES, save_tiny_model
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from baton._engine import decoder, lane
+from baton._engine.batch import Batch
 from baton._engine.sampling import Draw, sample_tokens, uniform_for
+from baton._engine.traits import traits_of
+from baton._loading import load_model
 from baton._messages import ContinueGeneration, PauseGeneration
 
 PROMPTS = [[3], [2, 7, 9, 8, 2, 8, 5], [5, 6, 7], [5, 6, 7], [9, 9, 2], [4, 3, 2, 11, 15], [12, 13]]
@@ -236,3 +239,11 @@ def test_two_thousand_requests_of_one_sample_cost_the_passes_of_one_request(moe,
     requests = [rig.send(generate([each], max_new_tokens=2)) for each in samples]
     assert responses(rig.wait(request).samples[0] for request in requests) == responses(whole)
     assert len(input_shapes) == 2 * passes
+
+
+def test_a_checkpoint_that_asks_for_the_router_loss_decodes_without_it(tmp_path):
+    model = load_model(save_tiny_model(tmp_path, "qwen3_moe", output_router_logits=True))
+    with torch.inference_mode():
+        batch = Batch(model, traits_of(model), [(1, 2, 3), (4, 5)])
+        batch.advance([6, 7])
+        torch.testing.assert_close(batch.logits[1], model(torch.tensor([[4, 5, 7]])).logits[0, -1])
