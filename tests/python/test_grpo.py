@@ -182,7 +182,9 @@ def test_the_gradient_is_the_policy_gradient_at_any_micro_batch_size(groups, gra
     assert "kl" not in metrics
 
 
-def test_micro_batches_bound_the_samples_and_logits_of_a_forward_pass(groups):
+def test_micro_batches_bound_the_samples_and_logits_of_a_forward_pass(groups, monkeypatch):
+    # Packed, a row would be a group and not a sample.
+    monkeypatch.setattr("baton._grpo.forward.pack", lambda *_: None)
     trainer = learner(micro_batch_size=4)
     seen = []
     trainer.model.register_forward_hook(
