@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -43,12 +43,10 @@ def meet(store: Store, rank: int, ranks: int, socket_path: str, timeout_s: float
         return [store.get(key) for key in keys]
 
     host = os.environ.get("BATON_HOST_ADDRESS", "")
-    spans_hosts = len(set(exchange("host", f"[{host}]".encode()))) > 1
-    with (
-        socket.create_server((host, 0), backlog=ranks)
-        if spans_hosts
-        else _listen(socket_path, ranks) as server
-    ):
+    with ExitStack() as listening:
+        server = listening.enter_context(_listen(socket_path, ranks))
+        if len(set(exchange("host", f"[{host}]".encode()))) > 1:
+            server = listening.enter_context(socket.create_server((host, 0), backlog=ranks))
         own = _Card(server.getsockname(), [secrets.token_bytes() for _ in range(ranks)])
         cards = [msgspec.json.decode(each, type=_Card) for each in exchange("card", msgspec.json.encode(own))]
         peers = {}
