@@ -1,5 +1,6 @@
 """Engines as real processes with real shared memory. The test stands in for their workers."""
 
+import ctypes
 import mmap
 import multiprocessing
 import os
@@ -63,7 +64,7 @@ class Worker:
     def wake(self, size):
         """Hands over a new arena, as after a sleep that discarded the old one, and returns its bytes."""
         size += -size % mmap.PAGESIZE
-        descriptor = os.memfd_create("test-arena")
+        descriptor = ctypes.CDLL(None).memfd_create(b"test-arena", 1)
         os.ftruncate(descriptor, size)
         request_id = self.send(WakeUp(0, ["weights", "kv_cache"]))
         with self.memory.accept()[0] as connection:

@@ -1,5 +1,6 @@
 """Scoring in the task process: outcomes, the pool, and cancellation."""
 
+import asyncio
 import json
 import re
 
@@ -9,6 +10,8 @@ from jobs import await_condition
 from task_rig import EOS, UNK, Rig, TaskProcess, group, sample
 
 from baton import _messages as wire
+from baton._channel import RequestError
+from baton._task.rewards.pool import Pool
 
 DEAF_SPIN = "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); sum(range(10**18))"
 either_keyword = pytest.mark.parametrize("keyword", ["def", "async def"])
@@ -321,3 +324,12 @@ def test_only_finished_samples_of_one_known_row_are_scored(task):
         [sample("1"), sample("1", row=1)],
     ):
         assert task.ask(wire.Score(samples)).code == "refused"
+
+
+def test_a_fault_in_the_pool_itself_is_reported_at_once():
+    async def start():
+        pool = Pool(None, {"reward": {"processes": 1}}, lambda: None)
+        await asyncio.wait_for(pool.start(), 60)
+
+    with pytest.raises(RequestError, match="the rewards' pool failed: AttributeError"):
+        asyncio.run(start())

@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
-import os
 import socket
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
@@ -166,11 +166,15 @@ class Pool:
                     break
         except OSError as error:
             self._fail(bad_input("reward.processes", f"cannot start a process for the rewards: {error}"))
+        except Exception as error:
+            # Nobody awaits this task, so the job would wait out its deadline in silence.
+            self._fail(RequestError("failed", f"the rewards' pool failed: {type(error).__name__}: {error}"))
         self._lives = {life for life in self._lives if life is not asyncio.current_task()}
 
     async def _launch(self) -> tuple[asyncio.StreamReader, _Member]:
         ours, theirs = socket.socketpair()
-        with theirs, os.fdopen(os.memfd_create("baton-pulse"), "wb") as memory:
+        # It has no name. conda-forge builds Python without os.memfd_create.
+        with theirs, tempfile.TemporaryFile(dir="/dev/shm") as memory:
             memory.truncate(Pulse.BYTES)
             pulse = Pulse(memory.fileno())
             pid = self._forks.start([theirs.fileno(), memory.fileno()])
