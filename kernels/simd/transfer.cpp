@@ -58,7 +58,15 @@ HWY_INLINE Sums add_line(Sums sums, const std::byte* line, const std::uint32_t* 
   return sums;
 }
 
-HWY_INLINE std::uint64_t total(Sums sums) { return hn::GetLane(hn::SumOfLanes(Tag<std::uint64_t>(), sums)); }
+HWY_INLINE std::uint64_t total(Sums sums) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // GCC sums a whole AVX-512 vector as signed numbers, which may not wrap.
+  const hn::Half<Tag<std::uint64_t>> half;
+  return hn::GetLane(hn::SumOfLanes(half, hn::Add(hn::LowerHalf(half, sums), hn::UpperHalf(half, sums))));
+#else
+  return hn::GetLane(hn::SumOfLanes(Tag<std::uint64_t>(), sums));
+#endif
+}
 
 std::uint64_t sum_bytes(const std::byte* data, std::size_t bytes, std::size_t offset) {
   std::uint64_t sum = 0;
