@@ -9,6 +9,7 @@
 #include "kernels/checks.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/portable.hpp"
+#include "kernels/reuse.hpp"
 #include "kernels/simd/pool.hpp"
 #include "kernels/simd/schedule.hpp"
 #include "kernels/simd/slices.hpp"
@@ -17,9 +18,6 @@ namespace baton::kernels {
 namespace {
 
 using simd::Range;
-
-// A call that writes more than this would push its own output out of the cache.
-constexpr std::uint64_t kCachedBytes = 8 << 20;
 
 class SimdKernels final : public Kernels, FusedKernels {
  public:
@@ -155,7 +153,7 @@ class SimdKernels final : public Kernels, FusedKernels {
         all_bytes += bytes;
       }
     }
-    const Reuse reuse = all_bytes > kCachedBytes ? Reuse::late : Reuse::soon;
+    const Reuse reuse = reuse_of(all_bytes);
     schedule_.run(pool_, [&](std::size_t item, Range bands) {
       simd::relayout_bands(matrices[item], direction, bands, reuse);
     });

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "kernels/kernels.hpp"
+#include "kernels/reuse.hpp"
 #include "memory/region.hpp"
 #include "python/native/bindings.hpp"
 
@@ -32,12 +33,6 @@ using WeightFields = std::tuple<std::uintptr_t, std::string, std::uint64_t, std:
 using Digests = nb::ndarray<nb::numpy, std::uint64_t, nb::ndim<1>>;
 
 std::byte* pointer(std::uintptr_t address) { return reinterpret_cast<std::byte*>(address); }
-
-/// A large bucket would leave the cache before the worker reads it.
-Reuse reuse_of(std::uint64_t bytes) {
-  constexpr std::uint64_t kCachedBytes = std::uint64_t{8} << 20U;
-  return bytes > kCachedBytes ? Reuse::late : Reuse::soon;
-}
 
 std::byte* within(const Buffer& buffer, std::uint64_t offset, std::uint64_t bytes) {
   const auto [address, size] = buffer;

@@ -11,7 +11,6 @@ from torch.nn.functional import pad
 from transformers import DynamicCache, PreTrainedModel
 
 from baton._engine.traits import Traits
-from baton._model.config import without_router_loss
 
 Context = tuple[int, ...]
 
@@ -72,10 +71,7 @@ class Batch:
                 ours.keys, ours.values = joined(ours.keys, theirs.keys), joined(ours.values, theirs.values)
 
     def _forward(self, new_tokens: int) -> Tensor:
-        inputs: dict[str, Any] = {
-            "use_cache": self._cache is not None,
-            **without_router_loss(self._model.config),
-        }
+        inputs: dict[str, Any] = {"use_cache": self._cache is not None, **self._traits.fixed_inputs}
         if self._traits.cache_argument:
             inputs[self._traits.cache_argument] = self._cache
         if self._traits.keeps_last_logits:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedModel, cache_utils
 
+from baton._model.config import without_router_loss
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -15,6 +17,8 @@ class Traits:
     # Whether a running batch can take in another.
     merges: bool
     keeps_last_logits: bool
+    # For every forward pass.
+    fixed_inputs: dict[str, bool]
 
 
 def traits_of(model: PreTrainedModel) -> Traits:
@@ -27,6 +31,7 @@ def traits_of(model: PreTrainedModel) -> Traits:
         pads=pads,
         merges=pads and layers == {cache_utils.DynamicLayer},
         keeps_last_logits="logits_to_keep" in arguments,
+        fixed_inputs=without_router_loss(model.config),
     )
 
 
