@@ -93,6 +93,20 @@ TEST_F(Resolution, ACommandLeavesOutTheBuiltInTrainersKeys) {
       "logprob_alarm": 0.1})"));
 }
 
+TEST_F(Resolution, KeysThatOnlyPythonReadsReachIt) {
+  const LoadedJob loaded = load(kFull);
+  const json::value expected = json::parse(R"({
+      "/data/prompt_key": "question", "/data/label_key": null, "/data/chat": true, "/data/shuffle": false,
+      "/trainer/learning_rate": 3e-4, "/trainer/beta1": 0.8, "/trainer/beta2": 0.95, "/trainer/epsilon": 1e-5,
+      "/trainer/weight_decay": 0.01, "/trainer/max_grad_norm": 2.0, "/trainer/clip_range": 0.3,
+      "/trainer/micro_batch_size": 6, "/trainer/accumulation": 9, "/trainer/activation_checkpointing": true})");
+  for (const auto& [pointer, value] : expected.as_object()) {
+    EXPECT_EQ(given(loaded, pointer), value) << pointer;
+  }
+  EXPECT_EQ(given_text(loaded, "/data/path"), root_ / "jobs/prompts.jsonl");
+  EXPECT_EQ(given_text(loaded, "/trainer/reference_model"), root_ / "jobs/tiny");
+}
+
 TEST_F(Resolution, AbsentNullAndEmptyQuantizationStayApart) {
   const LoadedJob absent = load(kMinimal);
   EXPECT_THAT(absent.json + absent.yaml, testing::Not(HasSubstr("quantization_config")));
