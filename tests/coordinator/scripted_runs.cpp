@@ -8,14 +8,14 @@
 #include <fstream>
 #include <sstream>
 
+#include "process/new_folder.hpp"
+
 namespace baton::coordinator {
 
 using protocol::Version;
 
 void ScriptedRuns::SetUp() {
-  std::string name = fs::temp_directory_path() / "baton-runs-XXXXXX";
-  ASSERT_NE(::mkdtemp(name.data()), nullptr);
-  root_ = fs::canonical(name);
+  root_ = fs::canonical(process::make_new_folder(fs::temp_directory_path() / "baton-runs"));
   folder_ = root_ / "run";
   for (const char* file : {"tiny/config.json", "prompts.jsonl", "rewards.py"}) {
     write(root_ / file, "{}");

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <thread>
 
+#include "process/new_folder.hpp"
+
 namespace baton::faults {
 namespace {
 
@@ -26,14 +28,6 @@ bool comes_true(std::chrono::seconds patience, const std::function<bool()>& cond
     std::this_thread::sleep_for(5ms);
   }
   return true;
-}
-
-fs::path scratch_folder() {
-  std::string name = fs::temp_directory_path() / "faults-XXXXXX";
-  if (::mkdtemp(name.data()) == nullptr) {
-    throw std::system_error(errno, std::generic_category(), name);
-  }
-  return name;
 }
 
 std::string first_lines(const std::string& text, int count) {
@@ -62,7 +56,7 @@ double now() {
 
 Job::Job(Recipe recipe, const Words& overrides, const std::string& name)
     : recipe_(std::move(recipe)),
-      root_(scratch_folder()),
+      root_(process::make_new_folder(fs::temp_directory_path() / "faults")),
       folder_(root_ / name),
       overrides_{"run_dir=" + run_dir().string(),
                  "data.path=" + (folder_ / "prompts.jsonl").string(),

@@ -1,8 +1,8 @@
-#include <cstdlib>
 #include <fstream>
 #include <optional>
 
 #include "coordinator/job/load.hpp"
+#include "process/new_folder.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace baton::fuzz {
@@ -17,16 +17,15 @@ constexpr char kBeforeOverride = '\0';
 class Scratch {
  public:
   Scratch() {
-    require(::mkdtemp(folder_.data()) != nullptr, "a scratch folder can be made");
-    fs::create_directory(folder_ + "/configs");
+    fs::create_directory(folder_ / "configs");
     for (const char* linked : {"configs/quickstart", "examples"}) {
-      fs::create_directory_symlink(fs::absolute(linked), fs::path(folder_) / linked);
+      fs::create_directory_symlink(fs::absolute(linked), folder_ / linked);
     }
   }
   ~Scratch() { fs::remove_all(folder_); }
 
   job::LoadedJob load(const std::string& text, const Inputs& overrides) const {
-    const fs::path file = folder_ + "/configs/job.yaml";
+    const fs::path file = folder_ / "configs/job.yaml";
     // A new file, because some file systems flush one that is overwritten.
     fs::remove(file);
     std::ofstream(file, std::ios::binary) << text;
@@ -34,7 +33,7 @@ class Scratch {
   }
 
  private:
-  std::string folder_ = fs::temp_directory_path() / "baton-fuzz-XXXXXX";
+  fs::path folder_ = process::make_new_folder(fs::temp_directory_path() / "baton-fuzz");
 };
 
 const Scratch& scratch() {

@@ -1,8 +1,9 @@
 #include "tests/job/job_folder.hpp"
 
 #include <boost/json/parse.hpp>
-#include <cstdlib>
 #include <fstream>
+
+#include "process/new_folder.hpp"
 
 namespace baton::job {
 namespace {
@@ -25,9 +26,7 @@ std::string given_text(const LoadedJob& loaded, std::string_view pointer) {
 }
 
 void JobFolder::SetUp() {
-  std::string name = fs::temp_directory_path() / "baton-job-XXXXXX";
-  ASSERT_NE(mkdtemp(name.data()), nullptr);
-  root_ = fs::canonical(name);
+  root_ = fs::canonical(process::make_new_folder(fs::temp_directory_path() / "baton-job"));
   previous_folder_ = fs::current_path();
   fs::current_path(root_);
   write("jobs/tiny/config.json", "{}");

@@ -12,6 +12,7 @@
 
 #include "process/census.hpp"
 #include "process/children.hpp"
+#include "process/new_folder.hpp"
 
 // Real families of processes, whose members get away from their parent in every way that they can.
 namespace baton::process {
@@ -39,10 +40,7 @@ inline bool runs(pid_t pid) { return state_of(pid).value_or('Z') != 'Z'; }
 
 class Family {
  public:
-  Family() {
-    std::string name = testing::TempDir() + "family-XXXXXX";
-    folder_ = ::mkdtemp(name.data());
-  }
+  Family() = default;
   Family(const Family&) = delete;
   Family& operator=(const Family&) = delete;
   ~Family() { std::filesystem::remove_all(folder_); }
@@ -76,7 +74,7 @@ class Family {
   std::ptrdiff_t running() const { return std::ranges::count_if(members(), runs); }
 
  private:
-  std::filesystem::path folder_;
+  std::filesystem::path folder_ = make_new_folder(testing::TempDir() + "family");
 };
 
 }  // namespace baton::process

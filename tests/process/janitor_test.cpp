@@ -13,8 +13,6 @@ namespace {
 class Owner {
  public:
   Owner() {
-    std::string name = testing::TempDir() + "janitor-XXXXXX";
-    folder = ::mkdtemp(name.data());
     std::ofstream(folder / "socket").put('\n');
     pid_ = ::fork();
     if (pid_ == 0) {
@@ -43,7 +41,7 @@ class Owner {
   }
 
   Family family;
-  std::filesystem::path folder;
+  std::filesystem::path folder = make_new_folder(testing::TempDir() + "janitor");
 
  private:
   pid_t pid_;

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "process/new_folder.hpp"
 #include "worker/memory_server.hpp"
 
 namespace baton::worker {
@@ -47,11 +48,6 @@ Fill fill_of(std::uint64_t bucket) {
   return fill;
 }
 
-std::filesystem::path make_folder() {
-  std::string name = "/tmp/baton-test-XXXXXX";
-  return ::mkdtemp(name.data());
-}
-
 class RelayTest : public testing::Test {
  protected:
   RelayTest() {
@@ -73,7 +69,7 @@ class RelayTest : public testing::Test {
     return worker;
   }
 
-  std::filesystem::path folder = make_folder();
+  std::filesystem::path folder = process::make_new_folder("/tmp/baton-test");
   process::Loop loop;
   Peers peers{loop, "ipc://" + (folder / "worker").string()};
   Staging ours{"cpu", kBucketBytes, false, true};
