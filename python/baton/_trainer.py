@@ -113,6 +113,7 @@ class Trainer:
         self._offloader.modules = [module for module in (model, reference) if module is not None]
         self._offloader.optimizer = optimizer
         self._checkpoints.attach(attached)
+        self._versions.on_attach()
 
     def publish(
         self,

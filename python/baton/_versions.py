@@ -56,6 +56,10 @@ class Versions:
             again = self._recall = self._recall or Recall(tensors, self._offloader.held("weights"))
         self._last = _Published(version, again if owner is None else owner.state_dict, self.publisher.probe)
 
+    def on_attach(self) -> None:
+        """Offloading moves other tensors from now on, so the way back to them must be found anew."""
+        self._recall = None
+
     def hold_again(self, version: int) -> None:
         """Makes no collective, since other ranks may not be asked."""
         if self._last is None or self._last.version != version:

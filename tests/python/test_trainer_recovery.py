@@ -142,3 +142,22 @@ def test_a_longer_run_replaces_the_model_of_a_shorter_one(tmp_path, path):
     after = load_file(tmp_path / "model/model.safetensors")
     assert not torch.equal(before["model.norm.weight"], after["model.norm.weight"])
     assert sorted(entry.name for entry in tmp_path.iterdir()) == ["checkpoints", "model"]
+
+
+def test_tensors_that_were_published_before_they_were_attached_are_served_again(tmp_path, path):
+    def loop(job):
+        model = start(job)
+        job.publish(model.state_dict())
+        for _ in job:
+            job.attach(model)
+            job.publish(model.state_dict())
+
+    def serve_the_second_again():
+        if run.version == 1:
+            serve_again(run)
+            served.append(run.version)
+
+    run, served = StandIn(tmp_path, path, 2), []
+    run.in_publish = serve_the_second_again
+    run.run(loop)
+    assert served == [1]
