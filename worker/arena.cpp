@@ -1,6 +1,9 @@
 #include "worker/arena.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
+#include <cstdlib>
 
 #include "memory/spill.hpp"
 
@@ -89,11 +92,22 @@ memory::Descriptor Arena::wake() {
 }
 
 void Arena::select(int half) {
-  if (half != half_) {
-    region_->exchange();
-    half_ = half;
-    other_is_finalized_ = std::exchange(finalized_, other_is_finalized_.value_or(false));
+  if (half == half_) {
+    return;
   }
+  try {
+    region_->exchange();
+  } catch (const std::exception& error) {
+    // The first exchange comes before any weights, and its error can be reported.
+    if (!other_is_finalized_) {
+      throw;
+    }
+    // Nobody knows which half is mapped now. A later copy could fill and verify one that is not swapped in.
+    spdlog::critical("cannot exchange the arenas: {}", error.what());
+    std::_Exit(EXIT_FAILURE);
+  }
+  half_ = half;
+  other_is_finalized_ = std::exchange(finalized_, other_is_finalized_.value_or(false));
 }
 
 void Arena::discard() {

@@ -28,7 +28,7 @@ class Arena {
   /// Maps memory, with the weights back in it if they were parked. Returns what the engine imports.
   memory::Descriptor wake();
   /// Works on the other of two memories from now on, at the same addresses, unless it is on `half` already.
-  /// Each has to be woken.
+  /// Each has to be woken. Once there are two, a failure ends the process.
   void select(int half);
   /// Both, if there are two.
   void discard();

@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 
 #include "tests/worker/ranks.hpp"
 
@@ -39,6 +40,19 @@ class ArenaTest : public testing::TestWithParam<Case> {
   std::optional<Rank> rank;
   Arena* arena = nullptr;
 };
+
+TEST(ArenaDeathTest, AFailedExchangeOfItsHalvesEndsTheWorker) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const weights::Manifest manifest = weights::tiny_manifest(3, 64);
+  Rank rank(manifest, weights::Parallel{}, 0, "cpu", Layout::blocked, [] { return make_kernels("cpu", 1); });
+  rank.arena.select(1);
+  const memory::Descriptor second = rank.arena.wake();
+  const auto exchange_with_a_hole = [&] {
+    ::munmap(rank.arena.region().data(), 1);
+    rank.arena.select(0);
+  };
+  EXPECT_EXIT(exchange_with_a_hole(), testing::ExitedWithCode(EXIT_FAILURE), "");
+}
 
 TEST_P(ArenaTest, TheDigestPassesOnlyOnceFinalizeHasRun) {
   copy(1);
