@@ -96,4 +96,13 @@ void require_clean_text(std::string_view text) {
   }
 }
 
+void refuse_stray_no_break_space(std::string_view text) {
+  if (text.starts_with("\u00A0") || text.ends_with("\u00A0") ||
+      text.find("\u00A0#") != std::string_view::npos) {
+    throw Refusal(
+        "the value has a no-break space (U+00A0). Retype it as an ordinary space, or put the value in "
+        "quotes");
+  }
+}
+
 }  // namespace baton::job

@@ -30,4 +30,7 @@ std::optional<double> parse_quantity(std::string_view text, std::span<const Unit
 /// Throws a Refusal unless the text can pass through JSON, YAML and a system call unchanged.
 void require_clean_text(std::string_view text);
 
+/// YAML keeps one at a plain value's edge, or before a comment, as part of the value.
+void refuse_stray_no_break_space(std::string_view text);
+
 }  // namespace baton::job

@@ -8,8 +8,13 @@
 namespace baton::job {
 namespace {
 
-/// The parser often notices a slip only on the next line.
-constexpr std::size_t kSuspectLines = 2;
+/// The parser often notices a slip only on the next line that is neither blank nor a comment.
+constexpr int kSuspectLines = 2;
+
+bool has_code(std::string_view line) {
+  const auto first = line.find_first_not_of(" \t");
+  return first != std::string_view::npos && line[first] != '#';
+}
 
 std::optional<std::string_view> slip_in(std::string_view line) {
   const std::string_view indent = line.substr(0, line.find_first_not_of(" \t"));
@@ -34,7 +39,9 @@ std::optional<std::string_view> slip_in(std::string_view line) {
 }  // namespace
 
 std::string explain_syntax_error(std::span<const std::string> lines, const std::string& complaint) {
-  for (std::size_t number = lines.size(); number > 0 && number + kSuspectLines > lines.size(); --number) {
+  int suspects = 0;
+  for (std::size_t number = lines.size(); number > 0 && suspects < kSuspectLines; --number) {
+    suspects += has_code(lines[number - 1]) ? 1 : 0;
     if (const auto slip = slip_in(lines[number - 1])) {
       return fmt::format("not valid YAML: line {} {}", number, *slip);
     }

@@ -47,6 +47,9 @@ class TreeBuilder : public YAML::EventHandler {
     const bool is_text = tag == "!" || tag.ends_with(":str");
     Node node = start(is_text ? Kind::quoted : Kind::plain, mark, tag, value);
     require_clean_text(value);
+    if (!is_text && !is_at_key()) {
+      refuse_stray_no_break_space(value);
+    }
     finish(std::move(node), anchor);
   }
 
@@ -103,6 +106,10 @@ class TreeBuilder : public YAML::EventHandler {
     Node node{.kind = kind, .place = here_, .text = text};
     charge(node, open_.size());
     return node;
+  }
+
+  bool is_at_key() const {
+    return open_.empty() || (open_.back().node.kind == Kind::mapping && !open_.back().key);
   }
 
   static bool is_core_tag(std::string_view tag) {
