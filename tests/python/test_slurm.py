@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import time
@@ -136,7 +137,10 @@ def greet(address, server_key=None, own_pair=None):
         with socket.get_monitor_socket(outcomes) as monitor:
             socket.connect(f"tcp://{address}")
             body = {"role": "worker", "index": 99}
-            socket.send_json({"protocol": 1, "incarnation": "x", "id": 1, "type": "hello", "body": body})
+            hello = {"protocol": 1, "incarnation": "x", "id": 1, "type": "hello", "body": body}
+            # A socket that has been refused already has nowhere to send, and would block.
+            with contextlib.suppress(zmq.Again):
+                socket.send_json(hello, zmq.NOBLOCK)
             assert monitor.poll(60_000)
             admitted = zmq.utils.monitor.recv_monitor_message(monitor)["event"] != zmq.EVENT_DISCONNECTED
             socket.disable_monitor()
