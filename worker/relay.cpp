@@ -120,7 +120,7 @@ void Relay::start(Order order, std::uint64_t slot) {
     }
   };
   if (order.of_scales) {
-    scales_->fill(order.fill, std::move(on_filled));
+    scales_->fill(order.fill, on_filled);
   } else {
     peers_.call(PeerRole::trainer, std::move(order.fill), std::move(on_filled));
   }
