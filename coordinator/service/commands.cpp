@@ -133,7 +133,7 @@ void Service::on_errand_reply(int worker, const Wait& wait, const Message& reply
           ? error->message
           : fmt::format("worker {} failed {}: {}", worker, type_of(errand), failure_in(reply));
   // After a failed sleep or wake, only a restart makes it certain what memory the engine holds.
-  if (!setup_.job.recovery || running<PauseGeneration>() != nullptr ||
+  if (!setup_.job.recovery || std::holds_alternative<PauseGeneration>(errand) ||
       std::holds_alternative<Sleep>(errand) || std::holds_alternative<WakeUp>(errand)) {
     lose({PeerRole::engine, worker}, reason);
     return;
