@@ -57,10 +57,11 @@ def test_a_version_that_fails_is_never_swapped_in(rig, rehearsed):
 def test_a_sample_goes_on_across_a_swap_and_each_token_names_its_version(rig):
     old = rig.version
     request = rig.send(rig.generate(count=1, tokens=4000))
+    # A later sample shares its decoding steps with that one.
+    rig.do(rig.generate(count=1))
     assert isinstance(fill_shadow(rig), Updated)
     rig.do(wire.ContinueGeneration(rig.version))
-    for _ in range(3):
-        rig.logprobs()
+    rig.do(rig.generate(count=1))
     rig.do(wire.PauseGeneration(rig.version, abort=True))
     (sample,) = rig.reply_to(request).samples
     rig.do(wire.ContinueGeneration(rig.version))
