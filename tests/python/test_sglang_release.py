@@ -84,7 +84,7 @@ def test_it_accepts_the_options_and_the_quantization_of_the_jobs_for_eight_gpus(
         for name in ("sglang", "int4-sglang")
     )
     options = bf16["engine"]["options"] | int4["engine"].get("options", {})
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    flags = [f"--{name.replace('_', '-')}={value}".removesuffix("=True") for name, value in options.items()]
     assert read("arguments", ARGUMENTS + flags, list(options)) == options
 
     plain = ["lm_head", *(f"model.layers.0.{name}" for name in ("self_attn.qkv_proj", "mlp.gate"))]
