@@ -27,6 +27,7 @@ def settings(job: dict[str, Any]) -> GRPOConfig:
     return GRPOConfig(
         output_dir=str(Path(job["run_dir"]) / "trl"),
         seed=job["seed"],
+        shuffle_dataset=False,
         max_steps=job["schedule"]["steps"],
         per_device_train_batch_size=rollout["prompts"] * rollout["samples_per_prompt"],
         num_generations=rollout["samples_per_prompt"],
@@ -54,6 +55,18 @@ def settings(job: dict[str, Any]) -> GRPOConfig:
     )
 
 
+def prompts_as_trained(job: dict[str, Any]) -> Dataset:
+    """In the order that the job took them, so that the two reward curves can be compared step by step."""
+    prompts = read_rows(Path(job["data"]["path"]))
+    samples = Path(job["run_dir"]) / "samples"
+    groups = {
+        (step, sample["group"]): prompts[sample["row"]]
+        for step in range(1, job["schedule"]["steps"] + 1)
+        for sample in read_rows(samples / f"step-{step}.jsonl")
+    }
+    return Dataset.from_list(list(groups.values()))
+
+
 def main(run_dir: Path) -> None:
     job = yaml.safe_load((run_dir / "resolved.yaml").read_text())
     file, _, function = job["reward"]["function"].rpartition(":")
@@ -76,7 +89,7 @@ def main(run_dir: Path) -> None:
         model=baton.load_model(job["model"]["path"], seed=job["seed"]),
         processing_class=AutoTokenizer.from_pretrained(job["model"]["path"]),
         args=settings(job),
-        train_dataset=Dataset.from_list(read_rows(Path(job["data"]["path"]))),
+        train_dataset=prompts_as_trained(job),
         reward_funcs=rewards,
         callbacks=[Clock()],
     ).train()
