@@ -8,6 +8,8 @@ namespace baton::worker::server {
 namespace {
 
 constexpr unsigned kServerError = 500;
+/// A dying server drops its connections first, and its exit names the cause better than they do.
+constexpr auto kWaitForExit = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -84,10 +86,17 @@ void Caller::advance(const std::shared_ptr<Sequence>& sequence) {
         if (!is_wanted()) {
           return;
         }
-        if (sequence->controls && silence.connected) {
-          doubt_ = "it never answered " + route;
+        const CallFailure failure{fmt::format("{} did not answer {}: {}", server_, route, silence.reason)};
+        if (!sequence->controls || !silence.connected) {
+          end(*sequence, failure);
+          return;
         }
-        end(*sequence, CallFailure{fmt::format("{} did not answer {}: {}", server_, route, silence.reason)});
+        doubt_ = "it never answered " + route;
+        http_.after(kWaitForExit, [this, sequence, is_wanted, failure] {
+          if (is_wanted()) {
+            end(*sequence, failure);
+          }
+        });
       });
 }
 
